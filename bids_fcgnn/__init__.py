@@ -1,0 +1,29 @@
+"""fcgnn: from resting-state fMRI derivatives to cross-validated predictions.
+
+The names in `__all__` are the public API. Everything else may change between releases.
+"""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+__all__ = ["ArrayCohort", "MultiHopConv", "__version__", "make_estimator", "model_names", "normalize_adjacency"]
+
+# Imported on first use: torch takes seconds to load, and `fcgnn --help` must not wait for it.
+_HOMES = {
+    "ArrayCohort": "learning.cohort",
+    "MultiHopConv": "models.multihop",
+    "make_estimator": "estimators.registry",
+    "model_names": "estimators.registry",
+    "normalize_adjacency": "graphs.sparsify",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,75 @@
+"""Every model by name. Reading the names imports no model, so that a mistyped one is refused at once."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import fields
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, get_args, get_origin, get_type_hints
+
+from bids_fcgnn.errors import UsageError, suggest
+
+if TYPE_CHECKING:
+    from bids_fcgnn.learning.contract import Estimator
+
+# name: (module, class, the module's preset of settings)
+REGISTRY: dict[str, tuple[str, str, str | None]] = {
+    "msgcn": ("msgcn", "MultiScaleGCN", None),
+    "msgcn-published": ("msgcn", "MultiScaleGCN", "PUBLISHED"),
+    "tangent": ("linear", "TangentRidge", None),
+    "ridge": ("linear", "PearsonRidge", None),
+    "covariates": ("covariates", "CovariateRidge", None),
+}
+BASELINES = ("tangent", "ridge", "covariates")
+# These say where and on what a model runs. They are not part of its recipe.
+CONTEXT = ("task", "device", "random_state")
+_TYPE_NAMES = {int: "a whole number", float: "a number", bool: "true or false", str: "a word"}
+
+
+def model_names() -> tuple[str, ...]:
+    """Return the names that `--model` and `make_estimator` accept."""
+    return tuple(REGISTRY)
+
+
+def check_model_name(name: str) -> str:
+    """Return a model's name in the registry's spelling."""
+    if name.lower() not in REGISTRY:
+        raise UsageError(f"There is no model named {name!r}. {suggest(name, REGISTRY)}")
+    return name.lower()
+
+
+def make_estimator(
+    name: str, *, task: str = "regression", device: str = "cpu", random_state: int = 0, **settings: Any
+) -> Estimator:
+    """Return an unfitted model with scikit-learn's conventions. `settings` are those that `--set` takes."""
+    module_name, class_name, preset = REGISTRY[check_model_name(name)]
+    module = import_module(f"{__package__}.{module_name}")
+    kind = getattr(module, class_name)
+    hints = get_type_hints(kind)
+    known = [field.name for field in fields(kind) if field.name not in CONTEXT]
+    recipe = dict(getattr(module, preset)) if preset else {}
+    for key, value in settings.items():
+        if key not in known:
+            raise UsageError(f"{name} has no setting {key!r}. {suggest(key, known)}")
+        recipe[key] = _typed(value, hints[key], f"{name}.{key}")
+    estimator: Estimator = kind(task=task, device=device, random_state=random_state, **recipe)
+    return estimator
+
+
+def recipe_of(estimator: Estimator) -> dict[str, Any]:
+    """Return all the settings that `make_estimator` needs to build the same model again."""
+    return {field.name: getattr(estimator, field.name) for field in fields(estimator) if field.name not in CONTEXT}
+
+
+def _typed(value: Any, hint: Any, label: str) -> Any:
+    options = get_args(hint) if get_origin(hint) not in (None, tuple) else (hint,)
+    several = isinstance(value, list | tuple)
+    for option in options:
+        if several and get_origin(option) is tuple:
+            return tuple(_typed(item, get_args(option)[0], label) for item in value)
+        if option is float and type(value) is not bool and isinstance(value, int | float) and math.isfinite(value):
+            return float(value)
+        if option is type(value) and option is not float:
+            return value
+    wanted = " or ".join(_TYPE_NAMES.get(option, "a list such as 1,2") for option in options)
+    raise UsageError(f"{label} must be {wanted}, not {value!r}.")

@@ -1,0 +1,1 @@
+"""Connectomes, tangent space and sparsified graphs."""

@@ -1,0 +1,19 @@
+"""Pearson connectomes from standardised region series."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def pearson(series: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Correlate the columns of runs that were standardised one by one and then joined in time.
+
+    A region is NaN throughout any run in which it was dead. Each pair is correlated over the runs where
+    both were alive, and is NaN if there are none.
+    """
+    alive = np.isfinite(series)
+    filled = np.where(alive, series, 0.0)
+    counts = alive.astype(np.float32)
+    with np.errstate(invalid="ignore"):
+        matrix: NDArray[np.float64] = np.clip(filled.T @ filled / (counts.T @ counts), -1.0, 1.0)
+    np.fill_diagonal(matrix, np.where(alive.any(axis=0), 1.0, np.nan))
+    return matrix

@@ -1,0 +1,60 @@
+"""Sparsified region graphs and their normalised adjacency."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+
+def positive_part(connectomes: Tensor) -> Tensor:
+    """Set negative and missing correlations to 0."""
+    return connectomes.nan_to_num(0.0).clamp_(min=0.0)
+
+
+def sparsify(connectomes: Tensor, density: float = 0.05, neighbours: int = 5) -> Tensor:
+    """Keep the strongest `density` of all edges and each node's `neighbours` strongest, symmetrically.
+
+    Shapes: (people, nodes, nodes) in and out. The result has no negative weight and a zero diagonal.
+    """
+    weights = positive_part(connectomes)
+    weights.diagonal(dim1=1, dim2=2).zero_()
+    nodes = weights.shape[-1]
+    keep = torch.zeros_like(weights, dtype=torch.bool)
+    rows, columns = torch.triu_indices(nodes, nodes, 1, device=weights.device)
+    if strongest := round(density * len(rows)):
+        threshold = weights[:, rows, columns].topk(strongest, sorted=False).values.amin(dim=1)
+        keep |= weights >= threshold[:, None, None]
+    if neighbours:
+        keep |= weights >= weights.topk(min(neighbours, nodes), sorted=False).values.amin(dim=2, keepdim=True)
+    return weights * (keep | keep.mT)
+
+
+def normalize_adjacency(adjacency: Tensor) -> Tensor:
+    """Ã = D̃^-1/2 (A + I) D̃^-1/2, where D̃ holds the row sums of A + I. A is (..., nodes, nodes)."""
+    looped = adjacency + torch.eye(adjacency.shape[-1], dtype=adjacency.dtype, device=adjacency.device)
+    scale = looped.sum(dim=-1).rsqrt()
+    return scale.unsqueeze(-1) * looped * scale.unsqueeze(-2)
+
+
+class PackedGraphs:
+    """A cohort's adjacency matrices, held as edge lists and made dense one batch at a time.
+
+    Dense products are the fastest for region graphs, but a whole cohort held dense takes six times the memory.
+    """
+
+    def __init__(self, chunks: Iterable[Tensor]) -> None:
+        places, weights = [], []
+        for chunk in chunks:
+            self.nodes = chunk.shape[-1]
+            for flat in chunk.flatten(1):
+                places.append(flat.nonzero().squeeze(1))
+                weights.append(flat[places[-1]])
+        # Padding adds zero to the first entry.
+        self.places = pad_sequence(places, batch_first=True)
+        self.weights = pad_sequence(weights, batch_first=True)
+
+    def dense(self, people: Tensor) -> Tensor:
+        flat = self.weights.new_zeros(len(people), self.nodes**2)
+        flat.scatter_add_(1, self.places.index_select(0, people), self.weights.index_select(0, people))
+        return flat.view(-1, self.nodes, self.nodes)

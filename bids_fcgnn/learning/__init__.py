@@ -1,0 +1,1 @@
+"""The estimator contract, folds, the training loop and metrics."""

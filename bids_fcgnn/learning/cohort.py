@@ -1,0 +1,96 @@
+"""How estimators read people, without knowing where their features are kept."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+import numpy as np
+import torch
+from numpy.typing import ArrayLike, NDArray
+
+from bids_fcgnn.errors import DataError
+
+T = TypeVar("T")
+
+# Matrix entries read at a time: enough for batched algebra, few enough to add little memory.
+CHUNK_ENTRIES = 1 << 22
+
+
+@runtime_checkable
+class Cohort(Protocol):
+    """Some people's features, in a fixed order."""
+
+    @property
+    def regions(self) -> tuple[int, ...]:
+        """The number of regions at each scale."""
+
+    @property
+    def covariates(self) -> Mapping[str, NDArray[Any]]:
+        """A value per person under each name: numbers with NaN for missing, or text with "" for missing."""
+
+    @property
+    def families(self) -> NDArray[Any]:
+        """A label per person. People who share one are never split between fitting and checking."""
+
+    @property
+    def derived(self) -> dict[Hashable, Any]:
+        """Features computed from these people, kept so that several estimators compute them once."""
+
+    def __len__(self) -> int: ...
+
+    def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
+        """Pearson matrices (people, regions, regions), with NaN for dead regions."""
+
+
+def connectome_chunks(cohort: Cohort, scale: int, device: torch.device) -> Iterator[torch.Tensor]:
+    """Read one scale's connectomes onto the device, a few people at a time."""
+    step = max(1, CHUNK_ENTRIES // cohort.regions[scale] ** 2)
+    for start in range(0, len(cohort), step):
+        yield torch.tensor(cohort.connectomes(scale, range(start, min(start + step, len(cohort)))), device=device)
+
+
+def shared(cohort: Cohort, key: Hashable, compute: Callable[[], T]) -> T:
+    """Compute something from a cohort, unless another estimator has."""
+    if key not in cohort.derived:
+        cohort.derived[key] = compute()
+    result: T = cohort.derived[key]
+    return result
+
+
+class ArrayCohort:
+    """A cohort held in memory. It can be indexed like an array, so scikit-learn can split it.
+
+    `connectomes` is one array (people, regions, regions) of Pearson matrices, or a list with one per scale.
+    """
+
+    def __init__(
+        self,
+        connectomes: ArrayLike | Sequence[ArrayLike],
+        covariates: Mapping[str, ArrayLike] | None = None,
+        families: ArrayLike | None = None,
+    ) -> None:
+        several = isinstance(connectomes, list | tuple) and np.ndim(connectomes[0]) == 3
+        scales: Any = connectomes if several else [connectomes]
+        self._scales = [np.asarray(scale, dtype=np.float32) for scale in scales]
+        if any(scale.ndim != 3 or scale.shape[1] != scale.shape[2] for scale in self._scales):
+            shapes = [scale.shape for scale in self._scales]
+            raise DataError(f"Connectomes must have the shape (people, regions, regions), not {shapes}.")
+        self.regions = tuple(scale.shape[1] for scale in self._scales)
+        self.covariates = {name: np.asarray(values) for name, values in (covariates or {}).items()}
+        self.families = np.arange(len(self)) if families is None else np.asarray(families)
+        self.derived: dict[Hashable, Any] = {}
+        if any(len(part) != len(self) for part in (*self._scales, *self.covariates.values(), self.families)):
+            raise DataError("Every scale, every covariate and the families must have one entry per person.")
+
+    def __len__(self) -> int:
+        return len(self._scales[0])
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (len(self),)
+
+    def __getitem__(self, people: Any) -> "ArrayCohort":
+        covariates = {name: values[people] for name, values in self.covariates.items()}
+        return ArrayCohort([scale[people] for scale in self._scales], covariates, self.families[people])
+
+    def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
+        return self._scales[scale][people.start : people.stop]

@@ -1,0 +1,44 @@
+"""Folds that keep families whole and balance the target and the sites."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+MOST_QUANTILES = 5
+
+
+def first_seen_codes(labels: NDArray[Any]) -> NDArray[np.intp]:
+    """Number labels in order of appearance, so that their spelling cannot change a result."""
+    _, first_seen, codes = np.unique(labels, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first_seen))[codes]
+
+
+def quantile_strata(values: NDArray[np.float64], folds: int) -> NDArray[np.intp]:
+    """Bin a continuous target so that each bin can give every fold a few people."""
+    bins = int(np.clip(len(values) // (2 * folds), 1, MOST_QUANTILES))
+    return np.searchsorted(np.quantile(values, np.arange(1, bins) / bins), values)
+
+
+def assign_folds(
+    strata: NDArray[Any], sites: NDArray[Any], families: NDArray[Any], folds: int, random: np.random.Generator
+) -> NDArray[np.intp]:
+    """Give each person a fold from 0 to `folds` − 1.
+
+    Families are dealt largest first. Each goes to the fold with the fewest people of its strata; ties go
+    to the fewest of its strata at its sites, then the smallest fold, then the fewest from its sites.
+    """
+    stratum, site, family = (first_seen_codes(labels) for labels in (strata, sites, families))
+    cell = first_seen_codes(stratum * (site.max() + 1) + site)
+    priorities = (stratum, cell, np.zeros_like(cell), site)
+    counts = [np.zeros((folds, labels.max() + 1), dtype=np.intp) for labels in priorities]
+    members = np.split(np.argsort(family, kind="stable"), np.cumsum(np.bincount(family))[:-1])
+    shuffled = [members[index] for index in random.permutation(len(members))]
+    assigned = np.empty(len(family), dtype=np.intp)
+    for people in sorted(shuffled, key=lambda people: (-len(people), stratum[people[0]], site[people[0]])):
+        crowding = [count[:, labels[people]].sum(axis=1) for count, labels in zip(counts, priorities, strict=True)]
+        fold = np.lexsort([random.random(folds), *reversed(crowding)])[0]
+        assigned[people] = fold
+        for count, labels in zip(counts, priorities, strict=True):
+            np.add.at(count[fold], labels[people], 1)
+    return assigned

@@ -1,0 +1,134 @@
+"""Metrics, with intervals from resampling families.
+
+Every metric takes a matrix of weights (resamples, people), so that all resamples are computed at once.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+
+RESAMPLES = 2000
+CONFIDENCE = 0.95
+#: Below this many people in any fold, a metric is computed on the folds pooled.
+SMALLEST_FOLD = 10
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """One model's out-of-fold predictions over all repeats.
+
+    Regression: `observed` is (people,) and `values` is (repeats, people, 1). Classification: `observed`
+    holds class indices and `values` the probabilities (repeats, people, classes). `folds` is (repeats, people).
+    """
+
+    observed: NDArray[Any]
+    values: Floats
+    folds: NDArray[Any]
+    positive: int | None = None
+
+    @property
+    def classes(self) -> int:
+        return 0 if self.values.shape[2] == 1 else int(self.values.shape[2])
+
+    def __getitem__(self, people: NDArray[Any]) -> "Predictions":
+        return Predictions(self.observed[people], self.values[:, people], self.folds[:, people], self.positive)
+
+    @property
+    def pooled(self) -> bool:
+        """Whether some fold is too small, or lacks a class, to be measured by itself."""
+        tests = [self.observed[folds == fold] for folds in self.folds for fold in np.unique(folds)]
+        return any(len(test) < SMALLEST_FOLD or len(np.unique(test)) < max(2, self.classes) for test in tests)
+
+
+def resample_weights(families: NDArray[Any], seed: int, resamples: int = RESAMPLES) -> Floats:
+    """Return how often each person is drawn when whole families are resampled. Row 0 is the sample itself."""
+    _, family = np.unique(families, return_inverse=True)
+    count = family.max() + 1
+    draws = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), size=resamples)
+    return np.vstack([np.ones(count), draws])[:, family]
+
+
+def resampled_metrics(predictions: Predictions, weights: Floats) -> dict[str, Floats]:
+    """Return each metric under each row of weights, averaged over folds and repeats. Undefined is NaN."""
+    parts = []
+    pooled = predictions.pooled
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for values, folds in zip(predictions.values, predictions.folds, strict=True):
+            tests = [np.ones(len(folds), bool)] if pooled else [folds == fold for fold in np.unique(folds)]
+            for test in tests:
+                arguments = predictions.observed[test], values[test], weights[:, test]
+                parts.append(
+                    _class_metrics(*arguments, predictions.positive)
+                    if predictions.classes
+                    else _value_metrics(*arguments)
+                )
+    return {name: defined_mean([part[name] for part in parts]) for name in parts[0]}
+
+
+def with_interval(resampled: Floats) -> tuple[float, float, float]:
+    """Return the sample's own figure and the percentile interval of its resamples."""
+    defined = resampled[1:][np.isfinite(resampled[1:])]
+    if not np.isfinite(resampled[0]) or not len(defined):
+        return float(resampled[0]), np.nan, np.nan
+    low, high = np.quantile(defined, [(1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2])
+    return float(resampled[0]), float(low), float(high)
+
+
+def defined_mean(parts: Sequence[Floats], sizes: Sequence[int] | None = None) -> Floats:
+    """Average figures, weighted by `sizes`, over the parts in which they are defined."""
+    stacked = np.array(parts)
+    weights = np.isfinite(stacked) * np.array(sizes or [1] * len(parts))[:, None]
+    with np.errstate(invalid="ignore"):
+        return np.asarray((np.where(weights > 0, stacked, 0) * weights).sum(axis=0) / weights.sum(axis=0))
+
+
+def _value_metrics(observed: Floats, values: Floats, weights: Floats) -> dict[str, Floats]:
+    share = weights / weights.sum(axis=1, keepdims=True)
+    predicted = values[:, 0]
+    truth, truth_variance = _deviations(observed, share)
+    guess, guess_variance = _deviations(predicted, share)
+    return {
+        "r": (share * truth * guess).sum(axis=1) / np.sqrt(truth_variance * guess_variance),
+        "r2": 1 - share @ np.square(observed - predicted) / truth_variance,
+        "mae": share @ np.abs(observed - predicted),
+    }
+
+
+def _deviations(values: Floats, share: Floats) -> tuple[Floats, Floats]:
+    """Deviations from each resample's mean, and their variance: NaN where the values differ only by rounding."""
+    deviations = values - (share @ values)[:, None]
+    variance = (share * np.square(deviations)).sum(axis=1)
+    return deviations, np.where(variance > np.square(1e-12 * np.abs(values).max()), variance, np.nan)
+
+
+def _class_metrics(observed: NDArray[Any], values: Floats, weights: Floats, positive: int | None) -> dict[str, Floats]:
+    """With no positive class, `sensitivity` and `specificity` are averaged over the classes, as `auc` always is."""
+    predicted, classes = values.argmax(axis=1), range(values.shape[1])
+
+    def rate(hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Floats:
+        return np.asarray(weights @ (hits & among) / (weights @ among))
+
+    recalls = [rate(predicted == label, observed == label) for label in classes]
+    rejections = [rate(predicted != label, observed != label) for label in classes]
+    return {
+        "auc": defined_mean([_auc(observed == label, values[:, label], weights) for label in classes]),
+        "accuracy": weights @ (predicted == observed) / weights.sum(axis=1),
+        "balanced_accuracy": defined_mean(recalls),
+        "sensitivity": defined_mean(recalls) if positive is None else recalls[positive],
+        "specificity": defined_mean(rejections) if positive is None else rejections[positive],
+    }
+
+
+def _auc(is_case: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:
+    """The weighted share of (case, other) pairs that are ranked rightly. A tie counts half."""
+    order = np.argsort(scores)
+    _, starts = np.unique(scores[order], return_index=True)
+    cases = np.add.reduceat((weights * is_case)[:, order], starts, axis=1)
+    others = np.add.reduceat((weights * ~is_case)[:, order], starts, axis=1)
+    wins = (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
+    return np.asarray(wins / (cases.sum(axis=1) * others.sum(axis=1)))

@@ -1,0 +1,129 @@
+"""The multi-scale, multi-order graph convolutional network (Wen et al. 2024, IEEE TNSRE 32:548)."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from bids_fcgnn.models.multihop import MultiHopConv, NodeWiseMultiHopConv
+
+
+class MeanReadout(nn.Module):
+    """The mean over nodes: (people, nodes, width) → (people, width)."""
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        return nodes.mean(dim=1)
+
+
+class FlatReadout(nn.Module):
+    """ReLU(W (flatten(H) − mean)): (people, nodes, width) → (people, out_features).
+
+    The mean is the batch's in training, and the stored `centre` otherwise, so that a prediction never
+    depends on who else is being predicted.
+    """
+
+    centre: Tensor
+
+    def __init__(self, in_features: int, out_features: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(in_features))
+        self.linear = nn.Linear(in_features, out_features)
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        flat = nodes.flatten(1)
+        return functional.relu(self.linear(flat - (flat.mean(dim=0) if self.training else self.centre)))
+
+
+class ScaleEncoder(nn.Module):
+    """Two multi-hop layers and a readout: one scale's graphs → its embedding f^m."""
+
+    def __init__(
+        self, nodes: int, hops: int, widths: Sequence[int], node_weights: bool, rank: int, readout_width: int
+    ) -> None:
+        super().__init__()
+        first, second = widths
+        self.first = (
+            NodeWiseMultiHopConv(nodes, first, hops, rank) if node_weights else MultiHopConv(nodes, first, hops)
+        )
+        self.second = MultiHopConv(first, second, hops)
+        self.readout = FlatReadout(nodes * second, readout_width) if readout_width else MeanReadout()
+
+    def node_states(self, features: Tensor, adjacency: Tensor) -> Tensor:
+        states: Tensor = self.second(self.first(features, adjacency), adjacency)
+        return states
+
+    def forward(self, features: Tensor, adjacency: Tensor) -> Tensor:
+        embedding: Tensor = self.readout(self.node_states(features, adjacency))
+        return embedding
+
+
+class AdaptiveFusion(nn.Module):
+    """z = concat over m of φ^m f^m, with φ = sigmoid(Q ReLU(W θ)) and θ^m the mean of f^m's entries.
+
+    Shapes: (people, scales, width) → (people, scales × width).
+    """
+
+    def __init__(self, scales: int, hidden: int) -> None:
+        super().__init__()
+        self.squeeze = nn.Linear(scales, hidden, bias=False)
+        self.excite = nn.Linear(hidden, scales, bias=False)
+
+    def forward(self, embeddings: Tensor) -> Tensor:
+        gates = torch.sigmoid(self.excite(self.squeeze(embeddings.mean(dim=-1)).relu()))
+        return (gates.unsqueeze(-1) * embeddings).flatten(1)
+
+
+def inter_scale_loss(embeddings: Tensor, margin: float) -> Tensor:
+    """The mean over people n of Σ_{m<M} max(d(f_n^m, f_n^{m+1}) − d(f_n^m, f_s^m) + δ, 0).
+
+    `embeddings` is (people, scales, width). Batches are shuffled, so s is simply the previous person.
+    """
+    loss = embeddings.new_zeros(())
+    for scale, next_scale in pairwise(embeddings.unbind(dim=1)):
+        own = torch.linalg.vector_norm(scale - next_scale, dim=-1)
+        other = torch.linalg.vector_norm(scale - scale.roll(1, dims=0), dim=-1)
+        loss = loss + (own - other + margin).relu().mean()
+    return loss
+
+
+class MultiScaleNetwork(nn.Module):
+    """One encoder per scale, adaptive fusion and a linear output.
+
+    `forward` takes one (features, Ã) pair per scale, each (people, nodes, nodes). It returns the outputs
+    (people, outputs) and the embeddings that the inter-scale loss compares (people, scales, width).
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[int],
+        hops: Sequence[int],
+        outputs: int,
+        *,
+        widths: Sequence[int],
+        node_weights: bool,
+        rank: int,
+        readout_width: int,
+        fusion_width: int,
+        contrast_width: int,
+    ) -> None:
+        super().__init__()
+        self.encoders = nn.ModuleList(
+            ScaleEncoder(count, reach, widths, node_weights, rank, readout_width)
+            for count, reach in zip(nodes, hops, strict=True)
+        )
+        width = readout_width or widths[-1]
+        self.projections = nn.ModuleList(nn.Linear(width, contrast_width) for _ in nodes if contrast_width)
+        self.fusion = AdaptiveFusion(len(nodes), fusion_width)
+        self.output = nn.Linear(len(nodes) * width, outputs)
+
+    def forward(self, graphs: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
+        embeddings = [encoder(*graph) for encoder, graph in zip(self.encoders, graphs, strict=True)]
+        outputs = self.output(self.fusion(torch.stack(embeddings, dim=1)))
+        if self.projections:
+            embeddings = [
+                functional.normalize(project(embedding), dim=-1)
+                for project, embedding in zip(self.projections, embeddings, strict=True)
+            ]
+        return outputs, torch.stack(embeddings, dim=1)

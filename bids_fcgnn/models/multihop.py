@@ -1,0 +1,68 @@
+"""The multi-hop graph convolution."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+
+def hop_widths(width: int, hops: int) -> list[int]:
+    """Split a layer's width over hops 0…K as evenly as possible; nearer hops take the remainder."""
+    if not 0 <= hops < width:
+        raise ValueError(f"A layer {width} wide can have 0 to {width - 1} hops, not {hops}.")
+    share, remainder = divmod(width, hops + 1)
+    return [share + (hop < remainder) for hop in range(hops + 1)]
+
+
+def propagate(projected: Tensor, adjacency: Tensor, widths: list[int]) -> Tensor:
+    """Multiply the k-th block of columns by Ã^k, without forming a power of Ã.
+
+    Each product carries all the blocks that still have a hop to go, so K hops cost K narrow products.
+    """
+    blocks = []
+    for width in widths[:-1]:
+        arrived, travelling = projected.split([width, projected.shape[-1] - width], dim=-1)
+        blocks.append(arrived)
+        projected = adjacency @ travelling
+    return torch.cat([*blocks, projected], dim=-1)
+
+
+class MultiHopConv(nn.Module):
+    """H' = concat over k = 0…K of ReLU(Ã^k H W_k).
+
+    `out_features` is the total over the K + 1 hops, and `weight` holds W_0 … W_K side by side.
+
+    Shapes: H is (people, nodes, in_features); Ã is (people, nodes, nodes) or (nodes, nodes), as
+    `normalize_adjacency` returns it; H' is (people, nodes, out_features).
+    """
+
+    def __init__(self, in_features: int, out_features: int, hops: int = 2) -> None:
+        super().__init__()
+        self.widths = hop_widths(out_features, hops)
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(in_features, out_features)))
+
+    def forward(self, features: Tensor, adjacency: Tensor) -> Tensor:
+        return propagate(features @ self.weight, adjacency, self.widths).relu()
+
+
+class NodeWiseMultiHopConv(nn.Module):
+    """The multi-hop convolution with weights of its own for each node.
+
+    Row i of H W_k becomes h_i U_i V_k. U_i (nodes × rank) belongs to node i and V_k is shared, so the
+    layer has nodes² × rank weights rather than nodes² × out_features. Rank 0 leaves U_i V_k unfactored.
+
+    Shapes: H and Ã are (people, nodes, nodes); H' is (people, nodes, out_features).
+    """
+
+    def __init__(self, nodes: int, out_features: int, hops: int = 2, rank: int = 0) -> None:
+        super().__init__()
+        self.widths = hop_widths(out_features, hops)
+        # A start this small leaves the weights to the data: a random one would only add noise.
+        self.weight = nn.Parameter(torch.randn(nodes, rank or out_features, nodes) * (0.01 / math.sqrt(nodes)))
+        self.mixing = nn.Parameter(torch.randn(rank, out_features) / math.sqrt(rank)) if rank else None
+
+    def forward(self, features: Tensor, adjacency: Tensor) -> Tensor:
+        projected = torch.bmm(self.weight, features.permute(1, 2, 0)).permute(2, 0, 1).contiguous()
+        if self.mixing is not None:
+            projected = projected @ self.mixing
+        return propagate(projected, adjacency, self.widths).relu()

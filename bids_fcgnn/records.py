@@ -1,0 +1,158 @@
+"""The records that the layers hand to each other."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from bids_fcgnn.settings import Signal
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+def key_of(*parts: Any) -> str:
+    """Digest JSON-like values. An artefact is redone when the key of what it depends on differs."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
+
+
+@dataclass(frozen=True)
+class Run:
+    """One run of one person, as every layout yields it."""
+
+    participant: str
+    #: The BIDS entities that tell this run from the person's others, in order: ses, task, acq, run…
+    entities: Mapping[str, str]
+    #: The series file of each atlas.
+    series: Mapping[str, Path]
+    #: The other files that its reader needs, by role.
+    companions: Mapping[str, Path] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return "_".join([self.participant, *(f"{key}-{value}" for key, value in self.entities.items())])
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a dataset's signals were made."""
+
+    layout: str
+    space: str | None
+    denoising: str
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """What was found in INPUT."""
+
+    origin: Origin
+    runs: Mapping[str, tuple[Run, ...]]
+    #: People who are in INPUT but have no run of the kind that was selected, with the reason.
+    unselected: Mapping[str, str] = field(default_factory=dict)
+    #: A name that no other dataset has, where one can be told.
+    identity: str | None = None
+
+    @property
+    def atlases(self) -> list[str]:
+        return sorted({atlas for runs in self.runs.values() for run in runs for atlas in run.series})
+
+
+@dataclass(frozen=True)
+class RunSignals:
+    """One run's region series. Each has a row per volume, NaN where the volume is censored."""
+
+    series: Mapping[str, NDArray[np.float64]]
+    regions: Mapping[str, tuple[str, ...]]
+    repetition_time: float | None = None
+    mean_fd: float | None = None
+
+
+@dataclass(frozen=True)
+class RunRecord:
+    """What became of one run."""
+
+    name: str
+    frames: int = 0
+    frames_kept: int = 0
+    repetition_time: float | None = None
+    mean_fd: float | None = None
+    #: A digest of the series, by which a trained model knows a scan that it has seen.
+    fingerprint: str | None = None
+    exclusion: str | None = None
+
+
+@dataclass(frozen=True)
+class FeatureRecord:
+    """What is stored beside one person's features on one atlas."""
+
+    participant: str
+    atlas: str
+    #: The key of the input files' contents.
+    sources: str
+    signal: Signal
+    origin: Origin
+    identity: str | None
+    regions: tuple[str, ...]
+    runs: tuple[RunRecord, ...]
+    #: The files made with it, relative to OUTPUT.
+    files: tuple[str, ...]
+    #: The key of the features themselves, on which the models depend.
+    content: str | None = None
+    exclusion: str | None = None
+
+    @property
+    def kept_runs(self) -> list[RunRecord]:
+        return [run for run in self.runs if run.exclusion is None]
+
+    @property
+    def mean_fd(self) -> float | None:
+        """Mean framewise displacement over the runs that were used, weighted by their frames."""
+        traces = [(run.mean_fd, run.frames) for run in self.kept_runs if run.mean_fd is not None]
+        return sum(fd * frames for fd, frames in traces) / sum(frames for _, frames in traces) if traces else None
+
+
+@dataclass(frozen=True)
+class Target:
+    """What is predicted."""
+
+    column: str
+    #: Empty for regression.
+    classes: tuple[str, ...] = ()
+    positive_class: str | None = None
+
+    @property
+    def task(self) -> str:
+        return "classification" if self.classes else "regression"
+
+
+@dataclass(frozen=True)
+class Score:
+    """One model's prediction of one target for one person: a row of their scores file."""
+
+    target: str
+    model: str
+    predicted: float | str | None
+    probability: float | None = None
+    low: float | None = None
+    high: float | None = None
+    observed: float | str | None = None
+    source: str = "out-of-fold"
+    warning: str | None = None
+
+
+@dataclass(frozen=True)
+class Figure:
+    """One metric of one model, with its interval: a row of metrics.tsv."""
+
+    model: str
+    metric: str
+    value: float
+    ci_low: float
+    ci_high: float
+    n: int

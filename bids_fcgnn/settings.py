@@ -1,0 +1,69 @@
+"""All that a command was asked to do. Each field is named after its flag."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Signal:
+    """The settings that shape a person's features. They are stored with the features."""
+
+    session_label: tuple[str, ...] = ()
+    task_id: tuple[str, ...] = ()
+    space: str | None = None
+    denoise_strategy: str = "auto"
+    max_mean_fd: float = 0.55
+    min_time: float = 100.0
+    min_runs: int = 1
+    repetition_time: float | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """One command's settings."""
+
+    input_dir: Path
+    output_dir: Path
+    level: str
+
+    participant_label: tuple[str, ...] = ()
+    input_type: str = "auto"
+    atlas: tuple[str, ...] = ()
+    #: Only the fields of `Signal` that the user gave: the group level takes the others from the features.
+    signal: Mapping[str, Any] = field(default_factory=dict)
+
+    phenotype: tuple[Path, ...] = ()
+    target: tuple[str, ...] = ()
+    positive_class: tuple[str, ...] = ()
+    task_kind: str = "auto"
+    model: tuple[str, ...] = ("msgcn",)
+    no_baselines: bool = False
+    covariates: tuple[str, ...] = ()
+    site_column: str | None = None
+    family_column: str | None = None
+    trained_model: tuple[Path, ...] = ()
+    no_scores: bool = False
+    analysis_label: str | None = None
+    overwrite: bool = False
+
+    cv_folds: int = 5
+    cv_repeats: int = 1
+    fold_column: str | None = None
+
+    model_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    random_seed: int = 0
+
+    device: str = "auto"
+    nprocs: int | None = None
+    omp_nthreads: int = 1
+    mem_mb: int | None = None
+    work_dir: Path | None = None
+    verbose: int = 0
+    quiet: bool = False
+
+    @property
+    def is_array_job(self) -> bool:
+        """Whether other jobs may be writing to OUTPUT too, so that this one must keep to its people's folders."""
+        return self.level == "participant" and bool(self.participant_label)
