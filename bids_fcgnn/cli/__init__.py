@@ -1,0 +1,1 @@
+"""The commands: flags become settings, and errors become exit codes."""

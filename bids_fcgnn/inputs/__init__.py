@@ -1,0 +1,1 @@
+"""One reader per input layout, and phenotype tables."""

@@ -1,0 +1,1 @@
+"""Every output name, and how each stored format is written and read."""

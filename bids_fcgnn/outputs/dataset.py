@@ -1,0 +1,46 @@
+"""The root files that make OUTPUT a BIDS derivative. They are the same bytes for every job."""
+
+import json
+
+from bids_fcgnn import __version__
+from bids_fcgnn.errors import UsageError
+from bids_fcgnn.outputs.files import write_bytes, write_json, writing
+from bids_fcgnn.outputs.names import OutputTree
+
+README = """\
+Derivatives of resting-state fMRI, made by fcgnn.
+
+sub-*/       each person's region time series, connectomes, features and scores
+phenotype/   everyone's scores in one table
+group/       cross-validated predictions and metrics, per target
+models/      trained models, for fcgnn --trained-model
+logs/        each command's log and settings
+"""
+# What BIDS does not define yet.
+IGNORED = ("*_timeseries.*", "*_relmat.*", "sub-*_scores.*", "features", "group", "models", "sub-*/logs")
+
+
+def check_ownership(tree: OutputTree) -> None:
+    """Refuse to write into another program's dataset."""
+    path = tree.root / "dataset_description.json"
+    with writing(path):
+        if not path.is_file():
+            return
+        try:
+            ours = json.loads(path.read_bytes())["GeneratedBy"][0]["Name"] == "fcgnn"
+        except (ValueError, LookupError, TypeError):
+            ours = False
+    if not ours:
+        raise UsageError(f"{tree.root} holds a dataset that fcgnn did not make. Give a new folder as OUTPUT.")
+
+
+def write_root_files(tree: OutputTree) -> None:
+    description = {
+        "Name": "fcgnn derivatives",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "fcgnn", "Version": __version__}],
+    }
+    write_json(tree.root / "dataset_description.json", description)
+    write_bytes(tree.root / "README", README.encode())
+    write_bytes(tree.root / ".bidsignore", "".join(f"{line}\n" for line in IGNORED).encode())

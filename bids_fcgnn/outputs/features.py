@@ -1,0 +1,100 @@
+"""The feature store: one file per person and atlas, which is all that the group level reads."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bids_fcgnn.errors import DataError
+from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pack, read_arrays, read_note
+from bids_fcgnn.outputs.files import write_bytes
+from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.records import FeatureRecord, Origin, RunRecord
+from bids_fcgnn.settings import Signal
+
+FORMAT_VERSION = 1
+
+
+def write_features(tree: OutputTree, record: FeatureRecord, arrays: Mapping[str, NDArray[np.float32]]) -> None:
+    """Store a record with its `connectome` and pooled `series`. A person who was left out has no arrays."""
+    note = {"format_version": FORMAT_VERSION, **asdict(record)}
+    write_bytes(tree.features(record.participant, record.atlas), pack(arrays, note))
+
+
+def read_records(tree: OutputTree, participant: str) -> dict[str, FeatureRecord | None]:
+    """Return the record of each atlas that a person has a file for: None where that file is damaged."""
+    return {
+        path.name.split("_atlas-")[1].split("_")[0]: _read_record(path) for path in tree.stored_features(participant)
+    }
+
+
+def _read_record(path: Path) -> FeatureRecord | None:
+    try:
+        note = read_note(path)
+        check_format(path, note.pop("format_version"), FORMAT_VERSION)
+        signal = {name: tuple(value) if isinstance(value, list) else value for name, value in note["signal"].items()}
+        nested = {
+            "signal": Signal(**signal),
+            "origin": Origin(**note["origin"]),
+            "runs": tuple(RunRecord(**run) for run in note["runs"]),
+            "regions": tuple(note["regions"]),
+            "files": tuple(note["files"]),
+        }
+        return FeatureRecord(**note | nested)
+    except NewerFormatError:
+        raise
+    except DAMAGE:
+        return None
+
+
+@dataclass(frozen=True)
+class Scale:
+    """An atlas, with its regions in the order in which a model takes them."""
+
+    atlas: str
+    regions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class StoredCohort:
+    """A `Cohort` that reads each person from the feature store when they are needed. It pickles as paths."""
+
+    tree: OutputTree
+    participants: tuple[str, ...]
+    scales: tuple[Scale, ...]
+    covariates: Mapping[str, NDArray[Any]]
+    families: NDArray[Any]
+    #: For (participant, atlas) whose regions are stored in another order, the order to read them in.
+    reorder: Mapping[tuple[str, str], Sequence[int]]
+    derived: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def regions(self) -> tuple[int, ...]:
+        return tuple(len(scale.regions) for scale in self.scales)
+
+    def __len__(self) -> int:
+        return len(self.participants)
+
+    def subset(self, people: NDArray[np.intp]) -> "StoredCohort":
+        return replace(
+            self,
+            participants=tuple(self.participants[index] for index in people),
+            covariates={name: values[people] for name, values in self.covariates.items()},
+            families=self.families[people],
+            derived={},
+        )
+
+    def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
+        return np.stack([self._connectome(self.participants[index], self.scales[scale].atlas) for index in people])
+
+    def _connectome(self, participant: str, atlas: str) -> NDArray[np.float32]:
+        path = self.tree.features(participant, atlas)
+        try:
+            matrix = read_arrays(path, "connectome")["connectome"]
+        except DAMAGE as error:
+            raise DataError(f"{path} cannot be read ({error}). Run the participant level to make it again.") from error
+        order = self.reorder.get((participant, atlas))
+        return matrix if order is None else matrix[np.ix_(order, order)]

@@ -1,0 +1,96 @@
+"""Atomic writes, and the formats of BIDS tables and sidecars."""
+
+import csv
+import io
+import json
+import math
+import re
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bids_fcgnn.errors import WriteError
+
+MISSING = "n/a"
+_FORMULA = re.compile(r"[=@]|[+-](?![\d.]+(e[+-]?\d+)?$)", re.IGNORECASE)
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failure to write as what it is."""
+    try:
+        yield
+    except OSError as error:
+        raise WriteError(
+            f"Cannot write {path}: {error.strerror or error}. Check that the folder can be written and has free"
+            " space, then run the same command again: finished work is kept."
+        ) from error
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace a file in one step, so that it is never seen half-written. An identical file is left alone."""
+    with writing(path):
+        if path.is_file() and path.stat().st_size == len(content) and path.read_bytes() == content:
+            return
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+        try:
+            partial.write_bytes(content)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+
+
+def remove(paths: Iterable[Path]) -> None:
+    """Delete outputs that no longer hold."""
+    for path in paths:
+        with writing(path):
+            path.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_bytes(path, (json.dumps(content, indent=2, ensure_ascii=False, allow_nan=False) + "\n").encode())
+
+
+def cell(value: object) -> str:
+    """Write a value for a table. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if isinstance(value, float):
+        return f"{value:.10g}" if math.isfinite(value) else MISSING
+    text = " ".join(str(value).split()) if value is not None else ""
+    return f"'{text}" if _FORMULA.match(text) else text or MISSING
+
+
+def _lines(rows: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter="\t", lineterminator="\n").writerows(map(cell, row) for row in rows)
+    return text.getvalue()
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    write_bytes(path, (_lines([columns]) + _lines(rows)).encode())
+
+
+def read_own_table(path: Path) -> list[dict[str, str]]:
+    """Read back a table that `write_table` wrote. One that does not exist has no rows."""
+    if not path.is_file():
+        return []
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        return list(csv.DictReader(file, delimiter="\t"))
+
+
+def write_matrix(path: Path, names: Sequence[str], values: NDArray[np.float64], number: str, square: bool) -> None:
+    """Write numbers under a header of names, which a square matrix repeats as its first column.
+
+    One format call per row is several times faster than a table library, and these files are most of OUTPUT.
+    """
+    template = "\t".join([number] * len(names))
+    rows = [(template % tuple(row)).replace("nan", MISSING) + "\n" for row in values.tolist()]
+    if square:
+        labels = _lines([name] for name in names).splitlines()
+        rows = [f"{label}\t{row}" for label, row in zip(labels, rows, strict=True)]
+    write_bytes(path, (_lines([["region", *names] if square else names]) + "".join(rows)).encode())

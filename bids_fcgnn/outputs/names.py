@@ -1,0 +1,76 @@
+"""Every name under OUTPUT."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from bids_fcgnn.records import Run, key_of
+
+
+def analysis_name(column: str, label: str | None) -> str:
+    """Name a target's folders. A column that is no safe file name is reduced, and kept apart by a digest."""
+    name = re.sub(r"[^A-Za-z0-9_.-]+", "_", column).strip("._-")[:80]
+    if name != column:
+        name = f"{name or 'target'}-{key_of(column)[:6]}"
+    return f"{name}_{label}" if label else name
+
+
+@dataclass(frozen=True)
+class OutputTree:
+    """The paths of one OUTPUT folder."""
+
+    root: Path
+
+    def participants(self) -> list[str]:
+        return sorted(path.name for path in self.root.glob("sub-*") if path.is_dir())
+
+    def timeseries(self, run: Run, atlas: str) -> Path:
+        session = f"ses-{run.entities['ses']}" if "ses" in run.entities else ""
+        return self.root / run.participant / session / "func" / f"{run.name}_atlas-{atlas}_stat-mean_timeseries.tsv"
+
+    def connectome(self, participant: str, atlas: str) -> Path:
+        return self.root / participant / "func" / f"{participant}_atlas-{atlas}_stat-pearsoncorrelation_relmat.tsv"
+
+    def features(self, participant: str, atlas: str) -> Path:
+        return self.root / participant / "features" / f"{participant}_atlas-{atlas}_features.safetensors"
+
+    def stored_features(self, participant: str) -> list[Path]:
+        pattern = self.features(participant, "*")
+        return sorted(pattern.parent.glob(pattern.name))
+
+    def scores(self, participant: str) -> Path:
+        return self.root / participant / f"{participant}_scores.tsv"
+
+    @property
+    def cohort_scores(self) -> Path:
+        return self.root / "phenotype" / "fcgnn_scores.tsv"
+
+    def group(self, analysis: str) -> Path:
+        return self.root / "group" / analysis
+
+    def analysis_record(self, analysis: str) -> Path:
+        return self.group(analysis) / "analysis.json"
+
+    def fold_predictions(self, analysis: str, model: str, key: str) -> Path:
+        return self.group(analysis) / "folds" / f"{model}_{key}.safetensors"
+
+    @property
+    def models(self) -> Path:
+        return self.root / "models"
+
+    def model(self, analysis: str, model: str) -> Path:
+        return self.models / analysis / model
+
+    def fold_weights(self, analysis: str, model: str, key: str) -> Path:
+        """Named by its key, so a new fit never touches the files that the last model.json lists."""
+        return self.model(analysis, model) / f"fold_{key}.safetensors"
+
+    def logs(self, participant: str | None) -> Path:
+        return self.root / (participant or "") / "logs"
+
+    def work(self, participant: str | None) -> Path:
+        return self.root / (participant or "") / ".work"
+
+    @property
+    def lock(self) -> Path:
+        return self.logs(None) / ".lock"

@@ -1,0 +1,79 @@
+"""Each person's scores file, and the table that gathers them."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import astuple, fields
+from typing import Any
+
+from bids_fcgnn.outputs.files import MISSING, cell, read_own_table, remove, write_json, write_table
+from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.records import Score, Target
+
+COLUMNS = [field.name for field in fields(Score)]
+MEANINGS = {
+    "predicted": "The predicted value, or the most probable class.",
+    "probability": "The probability of the positive class, or of the predicted class where there is none.",
+    "low": "The lower end of the 90% prediction interval.",
+    "high": "The upper end of the 90% prediction interval.",
+    "observed": "The value in the phenotype table.",
+    "source": "out-of-fold: scored by the fold models that did not see this person. trained-model: a new person.",
+    "warning": "How this person's data differs from the training data.",
+}
+
+
+def describe_target(target: Target) -> dict[str, Any]:
+    """What every sidecar says of a target."""
+    classes = {"Classes": list(target.classes), "PositiveClass": target.positive_class} if target.classes else {}
+    return {"Column": target.column, "Task": target.task, **classes}
+
+
+def update_scores(
+    tree: OutputTree,
+    participant: str,
+    scores: Sequence[Score],
+    targets: Mapping[str, Target],
+    outdated: Callable[[str, str], bool],
+) -> None:
+    """Replace the rows whose (target, model) is `outdated`, and keep those of other runs."""
+    path = tree.scores(participant)
+    kept = [[row.get(name) or MISSING for name in COLUMNS] for row in read_own_table(path)]
+    rows = [row for row in kept if not outdated(row[0], row[1])] + [[*map(cell, astuple(score))] for score in scores]
+    if not rows:
+        remove([path, path.with_suffix(".json")])
+        return
+    described = _described_targets(tree, participant) | {name: describe_target(targets[name]) for name in targets}
+    sidecar = {name: {"Description": meaning} for name, meaning in MEANINGS.items()}
+    listed = {name: described[name] for name in sorted({row[0] for row in rows} & described.keys())}
+    write_json(path.with_suffix(".json"), {**sidecar, "Targets": listed})
+    write_table(path, COLUMNS, sorted(rows))
+
+
+def _described_targets(tree: OutputTree, participant: str) -> dict[str, Any]:
+    try:
+        return dict(json.loads(tree.scores(participant).with_suffix(".json").read_bytes())["Targets"])
+    except (OSError, ValueError, KeyError):
+        return {}
+
+
+def write_cohort_scores(tree: OutputTree) -> None:
+    """Gather every person's scores file into one table with a row per person."""
+    people: dict[str, dict[str, str]] = {}
+    sidecar: dict[str, Any] = {}
+    for participant in tree.participants():
+        targets = _described_targets(tree, participant)
+        for row in read_own_table(tree.scores(participant)):
+            target = targets.get(row["target"], {})
+            positive = f" The positive class is {target['PositiveClass']}." if target.get("PositiveClass") else ""
+            for name, meaning in MEANINGS.items():
+                if row[name] != MISSING:
+                    of = row["target"] if name == "observed" else f"{row['target']}_{row['model']}"
+                    people.setdefault(participant, {})[f"{of}_{name}"] = row[name]
+                    sidecar[f"{of}_{name}"] = {"Description": meaning + positive}
+    path, listed = tree.cohort_scores, tree.root / "participants.tsv"
+    if not people:
+        remove([path, path.with_suffix(".json"), listed])
+        return
+    columns = sorted(sidecar)
+    write_json(path.with_suffix(".json"), {column: sidecar[column] for column in columns})
+    rows = ([participant, *map(values.get, columns)] for participant, values in people.items())
+    write_table(path, ["participant_id", *columns], rows)

@@ -1,0 +1,119 @@
+"""Trained models on disk: model.json, and a safetensors file per fold."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from bids_fcgnn import __version__
+from bids_fcgnn.errors import DataError, NoInputError
+from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, read_arrays
+from bids_fcgnn.outputs.features import Scale
+from bids_fcgnn.outputs.files import write_json
+from bids_fcgnn.records import Origin, Target
+
+FORMAT_VERSION = 1
+MODEL_FILE = "model.json"
+
+
+@dataclass(frozen=True)
+class FoldModel:
+    """One model of the cross-validation."""
+
+    repeat: int
+    fold: str
+    file: str
+    sha256: str
+    #: Half the prediction interval for the people whom this model did not see, from the other folds' errors.
+    half_width: float | None
+    #: The marks of those people, by which they are known again.
+    held_out: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    """All that model.json holds. It has no person's id, scan or phenotype."""
+
+    analysis: str
+    model: str
+    settings: Mapping[str, Any]
+    target: Target
+    scales: tuple[Scale, ...]
+    origin: Origin
+    repetition_times: tuple[float, ...]
+    #: For each covariate, "number" or "category".
+    covariates: Mapping[str, str]
+    people: int
+    #: Half the prediction interval for new people, from everyone's out-of-fold errors.
+    half_width: float | None
+    folds: tuple[FoldModel, ...]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_model(folder: Path, model: TrainedModel) -> None:
+    write_json(folder / MODEL_FILE, {"format_version": FORMAT_VERSION, "fcgnn_version": __version__, **asdict(model)})
+
+
+def model_folders(folder: Path) -> list[Path]:
+    """Find the models in one model's folder, a target's, `models`, or a whole OUTPUT."""
+    for pattern in ("", "*/", "*/*/", "models/*/*/"):
+        if found := sorted(folder.glob(pattern + MODEL_FILE)):
+            return [path.parent for path in found]
+    return []
+
+
+def find_models(folders: Iterable[Path]) -> dict[Path, TrainedModel]:
+    """Read the models under each folder, and check that their files are whole."""
+    models = {}
+    for folder in folders:
+        if not (found := model_folders(folder)):
+            raise NoInputError(
+                f"No trained model was found: there is no {MODEL_FILE} in {folder} or just below it."
+                " Give --trained-model the models folder of an earlier OUTPUT, or a folder inside it."
+            )
+        models |= {path.resolve(): read_model(path) for path in found}
+    return models
+
+
+def read_model(folder: Path) -> TrainedModel:
+    path = folder / MODEL_FILE
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(path, content.pop("format_version"), FORMAT_VERSION)
+        del content["fcgnn_version"]
+        nested = {
+            "target": Target(**content["target"] | {"classes": tuple(content["target"]["classes"])}),
+            "scales": tuple(Scale(scale["atlas"], tuple(scale["regions"])) for scale in content["scales"]),
+            "origin": Origin(**content["origin"]),
+            "repetition_times": tuple(content["repetition_times"]),
+            "folds": tuple(FoldModel(**fold | {"held_out": tuple(fold["held_out"])}) for fold in content["folds"]),
+        }
+        model = TrainedModel(**content | nested)
+        # These become paths, so a model from a stranger must not be able to point them elsewhere.
+        for name in (model.analysis, model.model, *(fold.file for fold in model.folds)):
+            if not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name):
+                raise ValueError(f"{name!r} is not a plain name")
+        if not model.folds:
+            raise ValueError("it lists no fold")
+        for fold in model.folds:
+            if file_digest(folder / fold.file) != fold.sha256:
+                raise ValueError(f"{fold.file} differs from the file that was saved")
+    except NewerFormatError:
+        raise
+    except DAMAGE as error:
+        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
+        raise DataError(f"The model in {folder} is damaged: {cause}. Copy it again, or train it again.") from error
+    return model
+
+
+def read_state(folder: Path, fold: FoldModel) -> dict[str, NDArray[Any]]:
+    return read_arrays(folder / fold.file)

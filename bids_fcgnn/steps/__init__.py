@@ -1,0 +1,1 @@
+"""What one node of a workflow does: paths in, paths out."""

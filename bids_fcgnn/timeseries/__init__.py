@@ -1,0 +1,1 @@
+"""Signal processing of one run's region series."""

@@ -1,0 +1,1 @@
+"""The two levels as Nipype graphs. Only this layer imports Nipype."""
