@@ -37,6 +37,10 @@ class Run:
     def name(self) -> str:
         return "_".join([self.participant, *(f"{key}-{value}" for key, value in self.entities.items())])
 
+    def files(self, atlas: str) -> dict[str, Path]:
+        """Return, by role, every file on which this run's series on an atlas depends."""
+        return {**self.companions, "series": self.series[atlas]} if atlas in self.series else {}
+
 
 @dataclass(frozen=True)
 class Origin:
@@ -45,6 +49,12 @@ class Origin:
     layout: str
     space: str | None
     denoising: str
+    task: str = "rest"
+    simulated: bool = False
+
+    def __str__(self) -> str:
+        facts = [self.denoising, self.space, f"task {self.task}", "simulated" if self.simulated else None]
+        return f"{self.layout} ({', '.join(filter(None, facts))})"
 
 
 @dataclass(frozen=True)
@@ -59,8 +69,21 @@ class Dataset:
     identity: str | None = None
 
     @property
+    def participants(self) -> list[str]:
+        return sorted([*self.runs, *self.unselected])
+
+    @property
     def atlases(self) -> list[str]:
         return sorted({atlas for runs in self.runs.values() for run in runs for atlas in run.series})
+
+
+@dataclass(frozen=True)
+class Acquisition:
+    """What a pipeline states of a run, beside its series."""
+
+    repetition_time: float | None = None
+    mean_fd: float | None = None
+    censored: NDArray[np.bool_] | None = None
 
 
 @dataclass(frozen=True)
@@ -101,7 +124,7 @@ class FeatureRecord:
     regions: tuple[str, ...]
     runs: tuple[RunRecord, ...]
     #: The files made with it, relative to OUTPUT.
-    files: tuple[str, ...]
+    files: tuple[str, ...] = ()
     #: The key of the features themselves, on which the models depend.
     content: str | None = None
     exclusion: str | None = None
@@ -156,3 +179,24 @@ class Figure:
     ci_low: float
     ci_high: float
     n: int
+
+
+@dataclass(frozen=True)
+class Result:
+    """The figures of every model on one target."""
+
+    analysis: str
+    target: Target
+    #: How the people were tested, in words.
+    validation: str
+    simulated: bool
+    figures: tuple[Figure, ...]
+    by_site: Mapping[str, tuple[Figure, ...]]
+    #: The first metric again, comparing only people of the same site.
+    within_site: tuple[Figure, ...]
+    #: Whether the folds were too small to be measured one by one.
+    pooled: bool
+    #: For each model, the share of people whose value lies inside their prediction interval.
+    coverage: Mapping[str, float]
+    exclusions: Mapping[str, str]
+    warnings: tuple[str, ...]

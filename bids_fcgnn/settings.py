@@ -38,7 +38,7 @@ class Settings:
     target: tuple[str, ...] = ()
     positive_class: tuple[str, ...] = ()
     task_kind: str = "auto"
-    model: tuple[str, ...] = ("msgcn",)
+    model: tuple[str, ...] = ()
     no_baselines: bool = False
     covariates: tuple[str, ...] = ()
     site_column: str | None = None
@@ -67,3 +67,14 @@ class Settings:
     def is_array_job(self) -> bool:
         """Whether other jobs may be writing to OUTPUT too, so that this one must keep to its people's folders."""
         return self.level == "participant" and bool(self.participant_label)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def shown(value: object) -> str:
+    """Write a setting's value as it would be typed."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(str, value)) or "unset"
+    return "unset" if value is None else str(value)

@@ -214,14 +214,14 @@ class MultiScaleGCN(NeuralEstimator):
     @torch.no_grad()
     def _centre_readouts(self, network: MultiScaleNetwork, graphs: _Graphs, people: Tensor) -> None:
         """Measure each readout's centre under the final weights; a running mean would lag behind them."""
-        for batch in people.to(self._device).split(self.batch_size):
+        for batch in torch.split(people.to(self._device), self.batch_size):
             for encoder, graph in zip(network.encoders, graphs.batch(batch), strict=True):
                 assert isinstance(encoder, ScaleEncoder) and isinstance(encoder.readout, FlatReadout)
                 encoder.readout.centre += encoder.node_states(*graph).flatten(1).sum(dim=0) / len(people)
 
     @torch.no_grad()
     def _run(self, network: MultiScaleNetwork, graphs: _Graphs, people: Tensor) -> NDArray[np.float64]:
-        outputs = [network(graphs.batch(batch))[0] for batch in people.to(self._device).split(self.batch_size)]
+        outputs = [network(graphs.batch(batch))[0] for batch in torch.split(people.to(self._device), self.batch_size)]
         return torch.cat(outputs).double().cpu().numpy()
 
 

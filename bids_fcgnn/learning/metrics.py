@@ -79,12 +79,39 @@ def with_interval(resampled: Floats) -> tuple[float, float, float]:
     return float(resampled[0]), float(low), float(high)
 
 
-def defined_mean(parts: Sequence[Floats], sizes: Sequence[int] | None = None) -> Floats:
-    """Average figures, weighted by `sizes`, over the parts in which they are defined."""
-    stacked = np.array(parts)
-    weights = np.isfinite(stacked) * np.array(sizes or [1] * len(parts))[:, None]
+def resampled_within_site(predictions: Predictions, sites: NDArray[Any], weights: Floats) -> tuple[str, Floats]:
+    """Return `r` or `auc` under each row of weights, comparing only people of the same site and fold.
+
+    Comparing across folds would lean negative: a fold whose values are high has a model trained on lower ones.
+    """
+    parts = []
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for values, folds in zip(predictions.values, predictions.folds, strict=True):
+            cells = [(sites == site) & (folds == fold) for site, fold in sorted(set(zip(sites, folds, strict=True)))]
+            by_cell = [(predictions.observed[cell], values[cell], weights[:, cell]) for cell in cells]
+            for label in range(predictions.classes):
+                wins, pairs = np.sum([_ranked(seen == label, own[:, label], w) for seen, own, w in by_cell], axis=0)
+                parts.append(wins / pairs)
+            if not predictions.classes:
+                both, truth, guess = np.nansum([_co_moments(*cell) for cell in by_cell], axis=0)
+                parts.append(both / np.sqrt(truth * guess))
+    return "auc" if predictions.classes else "r", defined_mean(parts)
+
+
+def defined_mean(parts: Sequence[Floats]) -> Floats:
+    """Average figures over the parts in which they are defined."""
+    defined = np.isfinite(parts)
     with np.errstate(invalid="ignore"):
-        return np.asarray((np.where(weights > 0, stacked, 0) * weights).sum(axis=0) / weights.sum(axis=0))
+        return np.asarray(np.where(defined, parts, 0).sum(axis=0) / defined.sum(axis=0))
+
+
+def _co_moments(observed: Floats, values: Floats, weights: Floats) -> Floats:
+    """The weighted sums of products of deviations: observed × predicted, observed², predicted²."""
+    size = weights.sum(axis=1)
+    share = weights / size[:, None]
+    (truth, truth_variance), (guess, guess_variance) = _deviations(observed, share), _deviations(values[:, 0], share)
+    covariance = np.where(np.isfinite(truth_variance * guess_variance), (share * truth * guess).sum(axis=1), 0)
+    return np.asarray(size * np.array([covariance, truth_variance, guess_variance]))
 
 
 def _value_metrics(observed: Floats, values: Floats, weights: Floats) -> dict[str, Floats]:
@@ -116,7 +143,7 @@ def _class_metrics(observed: NDArray[Any], values: Floats, weights: Floats, posi
     recalls = [rate(predicted == label, observed == label) for label in classes]
     rejections = [rate(predicted != label, observed != label) for label in classes]
     return {
-        "auc": defined_mean([_auc(observed == label, values[:, label], weights) for label in classes]),
+        "auc": defined_mean([np.divide(*_ranked(observed == label, values[:, label], weights)) for label in classes]),
         "accuracy": weights @ (predicted == observed) / weights.sum(axis=1),
         "balanced_accuracy": defined_mean(recalls),
         "sensitivity": defined_mean(recalls) if positive is None else recalls[positive],
@@ -124,11 +151,10 @@ def _class_metrics(observed: NDArray[Any], values: Floats, weights: Floats, posi
     }
 
 
-def _auc(is_case: NDArray[np.bool_], scores: Floats, weights: Floats) -> Floats:
-    """The weighted share of (case, other) pairs that are ranked rightly. A tie counts half."""
+def _ranked(is_case: NDArray[np.bool_], scores: Floats, weights: Floats) -> tuple[Floats, Floats]:
+    """The weight of the (case, other) pairs that are ranked rightly, and of all such pairs. A tie counts half."""
     order = np.argsort(scores)
     _, starts = np.unique(scores[order], return_index=True)
     cases = np.add.reduceat((weights * is_case)[:, order], starts, axis=1)
     others = np.add.reduceat((weights * ~is_case)[:, order], starts, axis=1)
-    wins = (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1)
-    return np.asarray(wins / (cases.sum(axis=1) * others.sum(axis=1)))
+    return (cases * (others.cumsum(axis=1) - others / 2)).sum(axis=1), cases.sum(axis=1) * others.sum(axis=1)

@@ -21,7 +21,7 @@ def propagate(projected: Tensor, adjacency: Tensor, widths: list[int]) -> Tensor
     """
     blocks = []
     for width in widths[:-1]:
-        arrived, travelling = projected.split([width, projected.shape[-1] - width], dim=-1)
+        arrived, travelling = torch.split(projected, [width, projected.shape[-1] - width], dim=-1)
         blocks.append(arrived)
         projected = adjacency @ travelling
     return torch.cat([*blocks, projected], dim=-1)

@@ -35,15 +35,21 @@ def _read_record(path: Path) -> FeatureRecord | None:
     try:
         note = read_note(path)
         check_format(path, note.pop("format_version"), FORMAT_VERSION)
-        signal = {name: tuple(value) if isinstance(value, list) else value for name, value in note["signal"].items()}
-        nested = {
+        signal: Any = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in note["signal"].items()
+        }
+        nested: dict[str, Any] = {
             "signal": Signal(**signal),
             "origin": Origin(**note["origin"]),
             "runs": tuple(RunRecord(**run) for run in note["runs"]),
             "regions": tuple(note["regions"]),
             "files": tuple(note["files"]),
         }
-        return FeatureRecord(**note | nested)
+        record = FeatureRecord(**note | nested)
+        # Listed files are deleted when they go out of date, so they must be this person's own.
+        own = path.parents[1].name
+        inside = all(Path(name).parts[0] == own and ".." not in Path(name).parts for name in record.files)
+        return record if inside and record.participant == own else None
     except NewerFormatError:
         raise
     except DAMAGE:

@@ -5,6 +5,7 @@ import io
 import json
 import math
 import re
+import shutil
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from filelock import FileLock
 from numpy.typing import NDArray
 
 from bids_fcgnn.errors import WriteError
@@ -51,6 +53,24 @@ def remove(paths: Iterable[Path]) -> None:
     for path in paths:
         with writing(path):
             path.unlink(missing_ok=True)
+
+
+def remove_folder(folder: Path) -> None:
+    with writing(folder):
+        if folder.exists():
+            shutil.rmtree(folder)
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Wait until no other command holds this lock. The system frees it if its holder is killed."""
+    lock = FileLock(path)
+    with writing(path):
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 def write_json(path: Path, content: Any) -> None:

@@ -38,6 +38,9 @@ class OutputTree:
         pattern = self.features(participant, "*")
         return sorted(pattern.parent.glob(pattern.name))
 
+    def applied_models(self, participant: str) -> Path:
+        return self.root / participant / "features" / f"{participant}_predictions.json"
+
     def scores(self, participant: str) -> Path:
         return self.root / participant / f"{participant}_scores.tsv"
 
@@ -47,6 +50,9 @@ class OutputTree:
 
     def group(self, analysis: str) -> Path:
         return self.root / "group" / analysis
+
+    def analyses(self) -> list[str]:
+        return sorted(path.parent.name for path in self.root.glob("group/*/analysis.json"))
 
     def analysis_record(self, analysis: str) -> Path:
         return self.group(analysis) / "analysis.json"
@@ -71,6 +77,6 @@ class OutputTree:
     def work(self, participant: str | None) -> Path:
         return self.root / (participant or "") / ".work"
 
-    @property
-    def lock(self) -> Path:
-        return self.logs(None) / ".lock"
+    def lock(self, analysis: str | None) -> Path:
+        """The lock of one analysis, or of the scores that all analyses share."""
+        return self.logs(None) / f".{analysis or ''}.lock"

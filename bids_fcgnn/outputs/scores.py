@@ -1,7 +1,7 @@
 """Each person's scores file, and the table that gathers them."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import astuple, fields
 from typing import Any
 
@@ -21,27 +21,29 @@ MEANINGS = {
 }
 
 
-def describe_target(target: Target) -> dict[str, Any]:
+def describe_target(target: Target, simulated: bool) -> dict[str, Any]:
     """What every sidecar says of a target."""
     classes = {"Classes": list(target.classes), "PositiveClass": target.positive_class} if target.classes else {}
-    return {"Column": target.column, "Task": target.task, **classes}
+    return {"Column": target.column, "Task": target.task, **classes, "Simulated": simulated}
 
 
 def update_scores(
     tree: OutputTree,
     participant: str,
     scores: Sequence[Score],
-    targets: Mapping[str, Target],
-    outdated: Callable[[str, str], bool],
+    targets: Mapping[str, Mapping[str, Any]],
+    whole_target: str | None = None,
 ) -> None:
-    """Replace the rows whose (target, model) is `outdated`, and keep those of other runs."""
+    """Replace the rows of these scores' models, and all of `whole_target`. `targets` describes the new rows."""
     path = tree.scores(participant)
     kept = [[row.get(name) or MISSING for name in COLUMNS] for row in read_own_table(path)]
-    rows = [row for row in kept if not outdated(row[0], row[1])] + [[*map(cell, astuple(score))] for score in scores]
+    replaced = {(score.target, score.model) for score in scores}
+    rows = [row for row in kept if row[0] != whole_target and (row[0], row[1]) not in replaced]
+    rows += [[*map(cell, astuple(score))] for score in scores]
     if not rows:
         remove([path, path.with_suffix(".json")])
         return
-    described = _described_targets(tree, participant) | {name: describe_target(targets[name]) for name in targets}
+    described = _described_targets(tree, participant) | dict(targets)
     sidecar = {name: {"Description": meaning} for name, meaning in MEANINGS.items()}
     listed = {name: described[name] for name in sorted({row[0] for row in rows} & described.keys())}
     write_json(path.with_suffix(".json"), {**sidecar, "Targets": listed})
@@ -64,16 +66,31 @@ def write_cohort_scores(tree: OutputTree) -> None:
         for row in read_own_table(tree.scores(participant)):
             target = targets.get(row["target"], {})
             positive = f" The positive class is {target['PositiveClass']}." if target.get("PositiveClass") else ""
+            simulated = " From simulated data." if target.get("Simulated") else ""
             for name, meaning in MEANINGS.items():
                 if row[name] != MISSING:
                     of = row["target"] if name == "observed" else f"{row['target']}_{row['model']}"
                     people.setdefault(participant, {})[f"{of}_{name}"] = row[name]
-                    sidecar[f"{of}_{name}"] = {"Description": meaning + positive}
-    path, listed = tree.cohort_scores, tree.root / "participants.tsv"
+                    sidecar[f"{of}_{name}"] = {"Description": meaning + positive + simulated}
+    path = tree.cohort_scores
     if not people:
-        remove([path, path.with_suffix(".json"), listed])
+        remove([path, path.with_suffix(".json")])
         return
     columns = sorted(sidecar)
     write_json(path.with_suffix(".json"), {column: sidecar[column] for column in columns})
     rows = ([participant, *map(values.get, columns)] for participant, values in people.items())
     write_table(path, ["participant_id", *columns], rows)
+
+
+def read_applied(tree: OutputTree, participant: str) -> dict[str, Any]:
+    """Return what trained models gave for a person, each with its key, so that a repeat need not run them."""
+    try:
+        return dict(json.loads(tree.applied_models(participant).read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def update_applied(tree: OutputTree, participant: str, entries: Mapping[str, Any]) -> None:
+    write_json(
+        tree.applied_models(participant), dict(sorted((read_applied(tree, participant) | dict(entries)).items()))
+    )

@@ -19,6 +19,7 @@ def write_timeseries(
         "InputLayout": origin.layout,
         "Space": origin.space,
         "Denoising": origin.denoising,
+        "Simulated": origin.simulated or None,
         "RepetitionTime": run.repetition_time,
         "MeanFramewiseDisplacement": run.mean_fd,
         "NumberOfVolumes": run.frames,

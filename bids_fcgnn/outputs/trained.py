@@ -73,7 +73,7 @@ def model_folders(folder: Path) -> list[Path]:
 
 def find_models(folders: Iterable[Path]) -> dict[Path, TrainedModel]:
     """Read the models under each folder, and check that their files are whole."""
-    models = {}
+    models: dict[Path, TrainedModel] = {}
     for folder in folders:
         if not (found := model_folders(folder)):
             raise NoInputError(

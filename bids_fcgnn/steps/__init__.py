@@ -1,1 +1,1 @@
-"""What one node of a workflow does: paths in, paths out."""
+"""What each node of a workflow does, and the planning of those nodes."""

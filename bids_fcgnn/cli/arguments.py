@@ -1,0 +1,148 @@
+"""The flags of `fcgnn`. Importing this must stay quick: `--help` waits for it."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from bids_fcgnn import __version__
+from bids_fcgnn.errors import UsageError
+from bids_fcgnn.estimators.registry import BASELINES, REGISTRY
+
+EPILOG = """\
+examples:
+  fcgnn /data /out participant                      connectomes, then cross-validated scores
+  fcgnn /data /out group --target age --cv-repeats 5
+  fcgnn /new /new-out participant --trained-model /out/models
+
+Every flag also takes the underscore spelling. Lists are separated by spaces.
+"""
+
+
+class Parser(argparse.ArgumentParser):
+    """A parser whose errors are one message, like all of ours."""
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message[0].upper()}{message[1:]}. See {self.prog.split()[0]} --help.")
+
+
+def at_least(kind: type[int] | type[float], lowest: float, above: bool = False) -> Callable[[str], float]:
+    wanted = f"a {'whole ' if kind is int else ''}number {'above' if above else 'of at least'} {lowest:g}"
+
+    def convert(text: str) -> float:
+        try:
+            value = kind(text)
+        except ValueError:
+            value = math.nan
+        if not lowest <= value < math.inf or (above and value == lowest):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return value
+
+    return convert
+
+
+def _matching(pattern: str, wanted: str, prefix: str = "") -> Callable[[str], str]:
+    def convert(text: str) -> str:
+        if not re.fullmatch(pattern, label := text.removeprefix(prefix)):
+            raise argparse.ArgumentTypeError(f"{text!r} is not {wanted}")
+        return label
+
+    return convert
+
+
+def _label(entity: str) -> Callable[[str], str]:
+    return _matching(r"[A-Za-z0-9+]+", "a label of letters and digits", f"{entity}-")
+
+
+def build_parser() -> Parser:
+    """Flags that were not given are absent from the result, so that the defaults live in `Settings` alone."""
+    parser = Parser(
+        prog="fcgnn",
+        usage="fcgnn INPUT OUTPUT {participant,group} [options]",
+        description="From resting-state fMRI derivatives to cross-validated predictions.",
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        argument_default=argparse.SUPPRESS,
+        allow_abbrev=False,
+    )
+    parser.add_argument("input_dir", metavar="INPUT", help="what XCP-D or giga_connectome wrote, or ABIDE Preprocessed")
+    parser.add_argument("output_dir", metavar="OUTPUT", help="the folder for fcgnn's derivatives")
+    parser.add_argument(
+        "level",
+        choices=("participant", "group"),
+        help="participant: each person's connectomes, then scores. group: cross-validation, metrics and trained models",
+    )
+    parser.add_argument("--version", action="version", version=f"fcgnn {__version__}")
+
+    def group(title: str) -> Callable[..., None]:
+        section = parser.add_argument_group(title)
+
+        def add(names: str, metavar: str | None, text: str, **options: Any) -> None:
+            if metavar and metavar.endswith("..."):
+                options |= {"nargs": "+", "action": "extend"}
+            if metavar:
+                options["metavar"] = metavar.removesuffix("...")
+            elif "choices" not in options:
+                options.setdefault("action", "store_true")
+            section.add_argument(*names.split(), help=text, **options)
+
+        return add
+
+    add = group("selecting")
+    add("--participant-label", "LABEL...", "only these people (sub- is optional)", type=_label("sub"))
+    add("--session-label", "LABEL...", "only these sessions. A person's sessions are pooled", type=_label("ses"))
+    add("--task-id", "TASK...", "default: the rest tasks, or the only task", type=_label("task"))
+    add("--space", "SPACE", "where the input has several. Default: fsLR, or the one that most people have")
+    add("--input-type", None, "default: auto", choices=("auto", "xcpd", "giga", "abide"))
+
+    add = group("signal")
+    add("--atlas", "NAME...", "one per scale. Default: Schaefer's 100, 500 and 1000, or all that the input holds")
+    add("--denoise-strategy", "NAME", "which to take, where the input was denoised in several ways. Default: auto")
+    add("--max-mean-fd", "MM", "drop a run with more mean motion. Default: 0.55", type=at_least(float, 0, above=True))
+    add("--min-time", "SECONDS", "least scan time left per person. Default: 100", type=at_least(float, 0))
+    add("--min-runs", "N", "fewest usable runs per person. Default: 1", type=at_least(int, 1))
+    add("--repetition-time", "SECONDS", "only where the files state none", type=at_least(float, 0, above=True))
+
+    add = group("prediction")
+    add("--phenotype", "FILE...", "TSV, CSV or xlsx tables, joined on the id. Default: those of the dataset")
+    add("--target", "COLUMN...", "what to predict. Default: the HCP scores, or the diagnosis, or age")
+    add("--positive-class", "CLASS...", "the class that probabilities are of. Default: the one that is no control")
+    add("--task-kind", None, "default: auto", choices=("auto", "regression", "classification"))
+    add("--model", "NAME...", f"from {', '.join(REGISTRY)}. Default: msgcn")
+    add("--no-baselines", None, f"do not run {', '.join(BASELINES)} beside the models")
+    add("--covariates", "COLUMN...", "for the covariates baseline, besides site and motion")
+    add("--site-column", "COLUMN", "or none. Default: site or SITE_ID")
+    add("--family-column", "COLUMN", "relatives stay in one fold; or none. Default: Family_ID")
+    add("--trained-model", "DIR...", "score people with these models, and train nothing")
+    add("--no-scores", None, "stop after the connectomes")
+    label = _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", "a label of up to 40 letters, digits, - and _")
+    add("--analysis-label", "LABEL", "keep an analysis of another design beside the first", type=label)
+    add("--overwrite", None, "replace the earlier analysis of these targets, with its models")
+
+    add = group("validation")
+    add("--cv-folds", "N", "default: 5", type=at_least(int, 2))
+    add("--cv-repeats", "N", "default: 1", type=at_least(int, 1))
+    add("--fold-column", "COLUMN", "take each person's fold from the phenotype table")
+
+    add = group("settings")
+    add("--config-file", "FILE", "a TOML file of flags and model settings, such as those in OUTPUT/logs")
+    add("--set", "MODEL.KEY=VALUE...", "a model's setting, as in msgcn.epochs=5")
+    add("--random-seed", "N", "default: 0", type=at_least(int, 0))
+
+    add = group("running")
+    add(
+        "--device",
+        "auto|cpu|cuda[:N]",
+        "default: auto",
+        type=_matching(r"auto|cpu|cuda(:\d+)?", "auto, cpu or cuda[:N]"),
+    )
+    add("--nprocs --n-cpus", "N", "cores to use. Default: all", type=at_least(int, 1))
+    add("--omp-nthreads", "N", "cores for each fit. Default: 1", type=at_least(int, 1))
+    add("--mem-mb", "MB", "memory to plan for. Default: 90%% of what is free", type=at_least(int, 256))
+    add("-w --work-dir", "DIR", "for temporary files. Default: inside OUTPUT")
+    add("-v --verbose", None, "say more", action="count")
+    add("-q --quiet", None, "print only warnings, errors and results")
+    add("--notrack", None, "accepted and ignored: fcgnn sends nothing anywhere")
+    add("--skip-bids-validation", None, "accepted and ignored: fcgnn runs no validator")
+    return parser

@@ -1,0 +1,136 @@
+"""From flags and a config file to `Settings`, and from `Settings` back to a config file."""
+
+import argparse
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+from bids_fcgnn.cli.arguments import Parser, build_parser
+from bids_fcgnn.errors import UsageError, suggest
+from bids_fcgnn.estimators.registry import check_model_name
+from bids_fcgnn.settings import Settings, Signal, flag_of
+
+_PATHS = ("input_dir", "output_dir", "phenotype", "trained_model", "work_dir")
+_POSITIONAL = ("input_dir", "output_dir", "level")
+_NOT_IN_FILES = (*_POSITIONAL, "help", "version", "config_file")
+
+
+def parse_settings(arguments: Sequence[str]) -> Settings:
+    """Flags win over the config file."""
+    parser = build_parser()
+    spelt = [re.sub(r"^--[\w-]+", lambda flag: flag[0].replace("_", "-"), text) for text in arguments]
+    namespace, unknown = parser.parse_known_args(spelt)
+    if unknown:
+        flag = unknown[0].partition("=")[0]
+        if not flag.startswith("-"):
+            raise UsageError(f"{flag!r} was not expected. See fcgnn --help.")
+        flags = [name for action in parser._actions for name in action.option_strings if name.startswith("--")]
+        raise UsageError(f"There is no flag {flag}. {suggest(flag, flags)}")
+    given = _absolute(vars(namespace), Path())
+    values, models = _read_config(Path(given["config_file"]), parser) if "config_file" in given else ({}, {})
+    for text in (*values.get("set", ()), *given.get("set", ())):
+        model, key, value = _assignment(text)
+        models.setdefault(model, {})[key] = value
+    if given.keys() & {"cv_folds", "cv_repeats"}:
+        values.pop("fold_column", None)
+    if "fold_column" in given:
+        values.pop("cv_repeats", None)
+    values |= given
+    if "fold_column" in values and (values.get("cv_repeats", 1) > 1 or "cv_folds" in given):
+        raise UsageError("--fold-column gives the folds, so --cv-folds and --cv-repeats cannot go with it.")
+    values["model"] = [check_model_name(name) for name in values.get("model", ())]
+    values["participant_label"] = [f"sub-{label}" for label in values.get("participant_label", ())]
+    for name in ("session_label", "task_id"):
+        if name in values:
+            values[name] = sorted(values[name])
+    values = {name: tuple(dict.fromkeys(one)) if isinstance(one, list) else one for name, one in values.items()}
+    signal = {field.name: values[field.name] for field in fields(Signal) if field.name in values}
+    known = {field.name: values[field.name] for field in fields(Settings) if field.name in values}
+    return Settings(**known, signal=signal, model_settings=models)
+
+
+def _absolute(values: dict[str, Any], base: Path) -> dict[str, Any]:
+    """Workers run in folders of their own. Links are kept: a DataLad file's target has another name."""
+
+    def absolute(text: str) -> Path:
+        return Path(os.path.abspath(base / os.path.expanduser(text)))  # noqa: PTH100, PTH111
+
+    paths = {name: value for name, value in values.items() if name in _PATHS}
+    return values | {
+        name: [*map(absolute, one)] if isinstance(one, list) else absolute(one) for name, one in paths.items()
+    }
+
+
+def _assignment(text: str) -> tuple[str, str, Any]:
+    match = re.fullmatch(r"([^.=]+)\.([^=]+)=(.+)", text)
+    if not match:
+        raise UsageError(f"--set takes MODEL.KEY=VALUE, as in msgcn.epochs=5, not {text!r}.")
+    items = [_scalar(item.strip()) for item in match[3].strip("[]()").split(",")]
+    return check_model_name(match[1]), match[2].replace("-", "_"), items if len(items) > 1 else items[0]
+
+
+def _scalar(text: str) -> Any:
+    for kind in (int, float):
+        try:
+            return kind(text)
+        except ValueError:
+            continue
+    return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def _read_config(path: Path, parser: Parser) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
+    """Return the file's flags, checked as if they were typed, and its table for each model."""
+    try:
+        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"--config-file {path} cannot be read: {error.strerror}.") from error
+    except ValueError as error:
+        raise UsageError(f"--config-file {path} is not TOML in UTF-8: {error}.") from error
+    actions = {action.dest: action for action in parser._actions if action.dest not in _NOT_IN_FILES}
+    values, models = {}, {}
+    for key, value in content.items():
+        name = key.replace("-", "_").lower()
+        try:
+            if isinstance(value, dict):
+                models[check_model_name(key)] = {own.replace("-", "_"): one for own, one in value.items()}
+            elif name not in actions:
+                raise UsageError(f"There is no setting {key!r}. {suggest(key, (flag_of(one)[2:] for one in actions))}")
+            elif value != []:
+                values[name] = _checked(actions[name], value)
+        except (UsageError, argparse.ArgumentTypeError) as error:
+            raise UsageError(
+                f"{path}, under {key}: {str(error).rstrip('.?')}{'?' if str(error).endswith('?') else '.'}"
+            ) from error
+    return _absolute(values, path.parent), models
+
+
+def _checked(action: argparse.Action, value: Any) -> Any:
+    if action.nargs == 0:
+        if not isinstance(value, int):
+            raise UsageError(f"{value!r} is not true or false")
+        return value
+    if isinstance(value, list) and action.nargs != "+":
+        raise UsageError("it takes one value, not a list")
+    convert: Any = action.type or str
+    items = [convert(str(item)) for item in (value if isinstance(value, list) else [value])]
+    if action.choices and items[0] not in action.choices:
+        raise UsageError(f"{items[0]!r} is not one of {', '.join(action.choices)}")
+    return items if action.nargs == "+" else items[0]
+
+
+def config_text(settings: Settings, recipes: Mapping[str, Mapping[str, Any]]) -> str:
+    """Write all the settings so that --config-file repeats the command. It does not repeat --overwrite."""
+    import tomli_w
+
+    values = asdict(settings) | dict(settings.signal)
+    left_out = {*_POSITIONAL, "signal", "model_settings", "overwrite", "verbose", "quiet"}
+    flags = {
+        flag_of(name)[2:]: [*map(str, value)] if isinstance(value, tuple) else str(value) if name in _PATHS else value
+        for name, value in values.items()
+        if name not in left_out and value not in (None, ())
+    }
+    return tomli_w.dumps(flags | {model: dict(recipe) for model, recipe in recipes.items() if recipe})

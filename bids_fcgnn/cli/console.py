@@ -1,0 +1,111 @@
+"""The log, on the terminal and in OUTPUT, and progress with a time estimate."""
+
+import io
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from bids_fcgnn.outputs.files import writing
+
+log = logging.getLogger("bids_fcgnn")
+
+FIRST_LINE_SECONDS, LINE_SECONDS = 10, 30
+
+
+def printable(text: str) -> str:
+    """Keep control characters in users' text from acting on the terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+
+
+class _Terminal(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        if not getattr(record, "file_only", False):
+            prefix = {logging.WARNING: "Warning: ", logging.ERROR: "Error: "}.get(record.levelno, "")
+            print(prefix + printable(record.getMessage()), file=sys.stderr, flush=True)
+
+
+class Log:
+    """Lines are held until the command is known to be sound, so that a refused one writes nothing."""
+
+    def __init__(self) -> None:
+        self._terminal = _Terminal(logging.INFO)
+        self._held = io.StringIO()
+        self._file: logging.StreamHandler[io.TextIOBase] = logging.StreamHandler(self._held)
+        self._file.setFormatter(logging.Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+        # A full disk is reported by the next output that is written, not by a traceback from here.
+        logging.raiseExceptions = False
+        log.handlers, log.propagate = [self._terminal, self._file], False
+        log.setLevel(logging.DEBUG)
+
+    def set_verbosity(self, verbose: int, quiet: bool) -> None:
+        self._terminal.setLevel(logging.WARNING if quiet else logging.DEBUG if verbose else logging.INFO)
+
+    def write_to(self, path: Path) -> None:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            file = path.open("w", encoding="utf-8", errors="replace")
+            file.write(self._held.getvalue())
+        self._file.setStream(file)
+
+    def close(self) -> None:
+        log.handlers = []
+        try:
+            self._file.stream.close()
+        except OSError as error:
+            print(f"Warning: the log is incomplete: {error.strerror}.", file=sys.stderr)
+
+    @contextmanager
+    def progress(self, title: str) -> Iterator[Callable[[float], None]]:
+        """Show a bar on a terminal. A batch job's log gets a line now and then."""
+        start = time.monotonic()
+        estimate = _Estimate()
+        if sys.stderr.isatty() and self._terminal.level <= logging.INFO:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
+
+            columns = (
+                TextColumn(title, markup=False),
+                BarColumn(),
+                TaskProgressColumn(),
+                TextColumn("{task.description}"),
+            )
+            with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+                task = bar.add_task("", total=1)
+                yield lambda share: bar.update(task, completed=share, description=estimate(share))
+        else:
+            due = start + FIRST_LINE_SECONDS
+
+            def line(share: float) -> None:
+                nonlocal due
+                if (left := estimate(share)) and time.monotonic() > due:
+                    due = time.monotonic() + LINE_SECONDS
+                    log.info("%s: %d%%, %s.", title, 100 * share, left)
+
+            yield line
+        log.info("%s: done in %s.", title, duration(time.monotonic() - start))
+
+
+class _Estimate:
+    """The time left, from the pace since work began to move: starting workers would skew it."""
+
+    def __init__(self) -> None:
+        self._first: tuple[float, float] | None = None
+
+    def __call__(self, share: float) -> str:
+        if share <= 0:
+            return ""
+        since, before = self._first = self._first or (time.monotonic(), share)
+        elapsed = time.monotonic() - since
+        if elapsed < 2 or share <= before:
+            return ""
+        return f"about {duration(elapsed * (1 - share) / (share - before))} left"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

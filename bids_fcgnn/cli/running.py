@@ -1,0 +1,92 @@
+"""Running a command whose flags are sound, and turning its end into an exit code."""
+
+import os
+import shlex
+import signal
+import time
+import traceback
+from collections.abc import Sequence
+from types import FrameType
+
+from bids_fcgnn import __version__
+from bids_fcgnn.cli.configuration import config_text
+from bids_fcgnn.cli.console import Log, log, printable
+from bids_fcgnn.cli.summary import next_step, result_table
+from bids_fcgnn.errors import DataError, FcgnnError, WorkerError
+from bids_fcgnn.outputs.files import write_bytes
+from bids_fcgnn.settings import Settings
+from bids_fcgnn.steps.plan import Plan, make_plan
+from bids_fcgnn.workflows.command import Summary, run_command
+
+FILE_ONLY = {"file_only": True}
+FAILURES_SHOWN = 10
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def run(settings: Settings, arguments: Sequence[str]) -> int:
+    journal = Log()
+    journal.set_verbosity(settings.verbose, settings.quiet)
+    log.debug("fcgnn %s: %s", __version__, shlex.join(arguments))
+    earlier_handler = signal.signal(signal.SIGTERM, _interrupt)
+    try:
+        plan = make_plan(settings)
+        _start_log(plan, journal)
+        return _conclude(plan, run_command(plan, journal.progress))
+    except FcgnnError as error:
+        log.error("%s", error)
+        return error.exit_code
+    except MemoryError:
+        log.error("Out of memory. Lower --nprocs, or use fewer or coarser atlases. Finished work is kept.")
+        return WorkerError.exit_code
+    except KeyboardInterrupt as stop:
+        log.error("Interrupted. Finished work is kept: run the same command to go on.")
+        return 128 + int(stop.args[0] if stop.args else signal.SIGINT)
+    except Exception:
+        log.error("This is a bug in fcgnn %s. Please report it.\n%s", __version__, traceback.format_exc())
+        return 1
+    finally:
+        signal.signal(signal.SIGTERM, earlier_handler)
+        journal.close()
+
+
+def _start_log(plan: Plan, journal: Log) -> None:
+    settings = plan.settings
+    folder = plan.tree.logs(plan.survey.participants[0] if settings.is_array_job else None)
+    stem = f"{time.strftime('%Y%m%d-%H%M%S')}_{os.urandom(3).hex()}_{settings.level}"
+    journal.write_to(folder / f"{stem}.log")
+    write_bytes(folder / f"{stem}.toml", config_text(settings, plan.recipes).encode(errors="replace"))
+
+
+def _say(text: str) -> None:
+    print(printable(text), flush=True)
+    log.info("%s", text, extra=FILE_ONLY)
+
+
+def _conclude(plan: Plan, summary: Summary) -> int:
+    settings, tree = plan.settings, plan.tree
+    for warning in dict.fromkeys(text for result in summary.results for text in result.warnings):
+        log.warning("%s", warning)
+    for result in summary.results:
+        _say("\n" + result_table(result))
+    if summary.results:
+        _say(f"\nMetrics and predictions: {tree.root / 'group'}\nEach person's scores:    {tree.cohort_scores}")
+    elif plan.trained and summary.people:
+        place = tree.root / "sub-*" / "sub-*_scores.tsv" if settings.is_array_job else tree.cohort_scores
+        _say(f"The scores of {summary.people} people are in {place}")
+    else:
+        _say(f"The connectomes of {summary.people} people are in {tree.root}")
+    if summary.unscored:
+        _say(next_step(summary.unscored, settings))
+    if not summary.failures:
+        return 0
+    messages = list(summary.failures.values())
+    for message in messages[FAILURES_SHOWN:]:
+        log.error("%s", message, extra=FILE_ONLY)
+    more = "; the log names them all" if len(messages) > FAILURES_SHOWN else ""
+    effect = "are left out" if summary.results or not plan.targets else "must be mended before scores are made"
+    heading = f"{len(messages)} of the people have a file that cannot be used, and {effect}{more}:"
+    log.error("%s", "\n  ".join([heading, *messages[:FAILURES_SHOWN]]))
+    return DataError.exit_code

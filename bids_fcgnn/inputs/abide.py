@@ -1,0 +1,62 @@
+"""ABIDE Preprocessed: SITE_00ID_rois_ATLAS.1D, in the archive's folders or nilearn's."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bids_fcgnn.errors import UsageError, listing
+from bids_fcgnn.inputs.selection import Candidate
+from bids_fcgnn.records import Acquisition, Run
+
+LOOKS_FOR = "ABIDE's SITE_0050002_rois_ATLAS.1D"
+# Its ids are unique across both releases, whichever pipeline made the files.
+IDENTITY = "ABIDE"
+_NAME = re.compile(r"[A-Za-z][\w-]*_(\d{5,7})_rois_([A-Za-z0-9]+)\.1D")
+_PIPELINES = ("cpac", "ccs", "dparsf", "niak")
+_DEEPEST = 5
+
+
+def find(root: Path, participants: Sequence[str]) -> list[Candidate]:
+    found = []
+    for folder, folders, names in os.walk(root, followlinks=True):
+        deep = len(Path(folder).relative_to(root).parts) >= _DEEPEST
+        folders[:] = [] if deep else sorted(name for name in folders if not name.startswith((".", "sub-")))
+        for match in filter(None, map(_NAME.fullmatch, sorted(names))):
+            path = Path(folder, match[0])
+            participant = f"sub-{match[1]:0>7}"
+            found.append(Candidate(path, participant, {"task": "rest"}, match[2], "MNI152", _pipeline(path)))
+    if len(examples := {one.denoising: _strategy_folder(one.path) for one in found}) > 1:
+        raise UsageError(
+            f"{root} holds several pipelines ({listing(examples)}), and they must not be mixed."
+            f" Give the folder of one as INPUT, such as {next(iter(examples.values()))}."
+        )
+    wanted = {f"sub-{name.removeprefix('sub-'):0>7}" for name in participants}
+    return [one for one in found if not wanted or one.participant in wanted]
+
+
+def _strategy_folder(path: Path) -> Path:
+    return path.parent.parent if path.parent.name.startswith("rois_") else path.parent
+
+
+def _pipeline(path: Path) -> str:
+    folder = _strategy_folder(path)
+    known = folder.parent.name in _PIPELINES or folder.name.endswith("global")
+    return f"{folder.parent.name} {folder.name}" if known else "ABIDE Preprocessed"
+
+
+def acquisition(run: Run) -> Acquisition:
+    """The archive states no repetition time or motion trace beside its series."""
+    return Acquisition()
+
+
+def own_tables(root: Path) -> list[Path]:
+    """The archive's table stands at its top, which may be above or below INPUT."""
+    below = [root / "ABIDE_pcp"]
+    inside = {"Outputs", "ABIDE_pcp", *_PIPELINES}
+    above = [folder.parent for folder in (root, *root.parents[:3]) if inside & set(folder.parts[-3:])]
+    for folder in (root, *below, *above):
+        # The file whose name ends in 1 is the corrected one, and sorts last.
+        if tables := sorted(folder.glob("Phenotypic_V1_0b*.csv")):
+            return tables[-1:]
+    return []

@@ -1,0 +1,56 @@
+"""Opening users' files, with a message for each way in which that fails."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from bids_fcgnn.errors import DataError
+
+LARGEST_TEXT_MB = 500
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Report a file that cannot be opened by its name and remedy."""
+    try:
+        yield
+    except OSError as error:
+        if is_broken_link(path):
+            raise DataError(
+                f"{path} is a link to a file that is not there. In a DataLad dataset, fetch it with datalad get."
+                " In a container, mount the folder that it points to."
+            ) from error
+        raise DataError(f"{path} cannot be read: {error.strerror or error}. Check the file's permissions.") from error
+
+
+def is_broken_link(path: Path) -> bool:
+    return path.is_symlink() and not path.exists()
+
+
+def read_text(path: Path) -> str:
+    with reading(path):
+        if path.stat().st_size > LARGEST_TEXT_MB * 1e6:
+            raise DataError(f"{path} is larger than {LARGEST_TEXT_MB} MB, the limit for a table. Keep what is needed.")
+        try:
+            return path.read_text(encoding="utf-8-sig")
+        except UnicodeDecodeError as error:
+            raise DataError(f"{path} is not UTF-8 text. Save it again with the UTF-8 encoding.") from error
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise DataError(f"{path} is not valid JSON: {error}. Mend it, or copy it again.") from error
+    if not isinstance(content, dict):
+        raise DataError(f"{path} must hold a JSON object. Mend it, or copy it again.")
+    return content
+
+
+def content_digest(path: Path) -> str:
+    """Digest a file's bytes, so that copying or touching it changes nothing."""
+    with reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha1").hexdigest()

@@ -1,0 +1,35 @@
+"""giga_connectome's region series. Its own connectomes are shrunk, so they are not read."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from bids_fcgnn.inputs.selection import Candidate, entities_of, func_folders, run_entities
+from bids_fcgnn.inputs.sidecars import sidecar_number
+from bids_fcgnn.records import Acquisition, Run
+
+LOOKS_FOR = "giga_connectome's sub-*/func/*_seg-*_desc-denoise*_timeseries.tsv"
+_SERIES = re.compile(r".*_seg-[^_]+_desc-denoise([^_]+)_timeseries\.tsv")
+
+
+def find(root: Path, participants: Sequence[str]) -> list[Candidate]:
+    found = []
+    for files in func_folders(root, participants):
+        for path in files:
+            if match := _SERIES.fullmatch(path.name):
+                entities = entities_of(path)
+                shared = path.with_name(re.sub(r"_(atlas|seg)-[^_]+", "", path.name))
+                sidecars = [one.with_suffix(".json") for one in (shared, path) if one.with_suffix(".json") in files]
+                participant, run = f"sub-{entities['sub']}", run_entities(entities)
+                atlas = re.sub(r"[^A-Za-z0-9]", "", entities.get("atlas", "") + entities["seg"])
+                companions = {"sidecar": sidecars[0]} if sidecars else {}
+                found.append(Candidate(path, participant, run, atlas, entities.get("space"), match[1], companions))
+    return found
+
+
+def acquisition(run: Run) -> Acquisition:
+    sidecar = run.companions.get("sidecar")
+    frequency = sidecar_number(sidecar, "SamplingFrequency")
+    return Acquisition(
+        round(1 / frequency, 6) if frequency else None, sidecar_number(sidecar, "MeanFramewiseDisplacement")
+    )

@@ -1,0 +1,142 @@
+"""Finding phenotype tables, and joining them to the people who have scans."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+from bids_fcgnn.errors import DataError, NoInputError, UsageError, listing, suggest
+from bids_fcgnn.inputs.description import raw_datasets
+from bids_fcgnn.inputs.tables import Row, Table, plain_name, read_tables
+from bids_fcgnn.inputs.values import Cell, category_key, is_missing
+
+# In order of preference: ABIDE's table has both SUB_ID and subject.
+ID_COLUMNS = ("participant_id", "SUB_ID", "Subject", "subject_id", "participant", "src_subject_id", "sub", "eid", "id")
+_ID_NAMES = [plain_name(name) for name in ID_COLUMNS]
+_SUFFIXES = (".tsv", ".csv", ".xlsx")
+
+
+def find_tables(root: Path, own_tables: Sequence[Path]) -> list[Path]:
+    """Return the BIDS tables of INPUT and of its raw dataset, or else the layout's own."""
+    found = []
+    for folder in (root, *raw_datasets(root)):
+        candidates = [*sorted(folder.glob("participants.*")), *sorted(folder.glob("phenotype/[!.~]*"))]
+        tables = [path for path in candidates if path.suffix.lower() in _SUFFIXES]
+        # A spreadsheet beside a TSV of the same name is the copy that the TSV was made from.
+        found += [path for path in tables if path.suffix == ".tsv" or path.with_suffix(".tsv") not in tables]
+    return found or list(own_tables)
+
+
+def _label(text: str) -> str:
+    return re.sub(r"^sub-", "", text, flags=re.IGNORECASE)
+
+
+def _loose_id(text: str) -> str:
+    """Spreadsheets drop leading zeros and add decimals, and BIDS drops every sign from a label."""
+    return re.sub(r"[\W_]+", "", category_key(re.sub(r"^sub[-_]", "", text, flags=re.IGNORECASE)))
+
+
+class Phenotypes:
+    """The rows of some tables that belong to the given people."""
+
+    def __init__(self, paths: Sequence[Path], participants: Collection[str]) -> None:
+        self.paths = list(paths)
+        self._tables = [table for path in paths for table in _read(path)]
+        self._people: dict[str, list[str]] = defaultdict(list)
+        for participant in participants:
+            self._people[_loose_id(participant)].append(participant)
+        #: Ids in the tables that belong to nobody who has scans.
+        self.unmatched_ids: set[str] = set()
+        #: People who have several rows in one table.
+        self.repeated: set[str] = set()
+        self._rows = [self._match(table) for table in self._tables]
+        self.matched = {participant for rows in self._rows for participant in rows}
+
+    def _match(self, table: Table) -> dict[str, list[Row]]:
+        rows: dict[str, list[Row]] = defaultdict(list)
+        column = _id_column(table)
+        for row in table.rows:
+            text = row.cells[column] if column < len(row.cells) else ""
+            if is_missing(text) or plain_name(text) in _ID_NAMES:
+                continue
+            people = self._people.get(_loose_id(text), [])
+            if len(people) > 1:
+                exact = [participant for participant in people if _label(participant) == _label(text)]
+                if not exact:
+                    raise DataError(
+                        f"{table.path}, line {row.line}: the id {text!r} could be any of {listing(people)}."
+                        " Write it as in the scans' names."
+                    )
+                people = exact
+            if people:
+                rows[people[0]].append(row)
+            else:
+                self.unmatched_ids.add(text)
+        self.repeated |= {participant for participant, own in rows.items() if len(own) > 1}
+        return rows
+
+    def require_match(self) -> None:
+        if not self.matched:
+            people = sorted(participant for alike in self._people.values() for participant in alike)
+            ids = f"has {listing(sorted(self.unmatched_ids), 3)}" if self.unmatched_ids else "has no rows"
+            raise DataError(
+                f"No id in {listing(self.paths)} matches a person with scans: the table {ids}, and the scans are of"
+                f" {listing(people, 3)}. Give this dataset's table with --phenotype, or mend its ids."
+            )
+
+    @property
+    def columns(self) -> list[str]:
+        """Every column but the ids."""
+        names = (name for table in self._tables for name in table.columns if name != table.columns[_id_column(table)])
+        return [name for name in dict.fromkeys(names) if name]
+
+    def first_of(self, names: Iterable[str]) -> str | None:
+        """Return the tables' spelling of the first of these columns that they hold."""
+        return next((spellings[0] for name in names if (spellings := self._spellings(name))), None)
+
+    def require(self, column: str, flag: str) -> str:
+        if not self._spellings(column):
+            if not self.paths:
+                raise NoInputError(f"{flag} {column} needs a phenotype table, and none was found. Give --phenotype.")
+            raise UsageError(f"{flag}: {listing(self.paths)} has no column {column!r}. {suggest(column, self.columns)}")
+        return column
+
+    def _spellings(self, column: str) -> list[str]:
+        if column in self.columns:
+            return [column]
+        return [name for name in self.columns if plain_name(name) == plain_name(column)]
+
+    def cells(self, column: str) -> dict[str, Cell]:
+        """Return each person's value, where they have one. Rows or tables that disagree are refused."""
+        found: dict[str, Cell] = {}
+        spellings = self._spellings(column)
+        for table, people in zip(self._tables, self._rows, strict=True):
+            for index in (index for index, name in enumerate(table.columns) if name in spellings):
+                for participant, row in ((name, row) for name, rows in people.items() for row in rows):
+                    cell = Cell(table.cell(row, index), f"{table.path}, line {row.line}")
+                    if is_missing(cell.text):
+                        continue
+                    first = found.setdefault(participant, cell)
+                    if category_key(first.text) != category_key(cell.text):
+                        raise DataError(
+                            f"{participant} has two values of {column}: {first.text!r} ({first.place}) and"
+                            f" {cell.text!r} ({cell.place}). Sessions are pooled, so keep one value for each person."
+                        )
+        return dict(sorted(found.items()))
+
+
+def _read(path: Path) -> list[Table]:
+    if not path.is_file() and not path.is_symlink():
+        raise NoInputError(f"The phenotype table {path} does not exist. In a container, give its path inside it.")
+    tables = read_tables(path, lambda name: plain_name(name) in _ID_NAMES)
+    if not tables:
+        raise DataError(
+            f"{path} has no header row with a column of ids. Name that column participant_id, and part the columns"
+            " with tabs, commas or semicolons."
+        )
+    return tables
+
+
+def _id_column(table: Table) -> int:
+    names = [plain_name(name) for name in table.columns]
+    return next(names.index(name) for name in _ID_NAMES if name in names)

@@ -1,0 +1,68 @@
+"""XCP-D's region series, from 0.5 to the current release."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from bids_fcgnn.errors import DataError
+from bids_fcgnn.inputs.selection import Candidate, entities_of, func_folders, run_entities
+from bids_fcgnn.inputs.series import read_trace
+from bids_fcgnn.inputs.sidecars import sidecar_number
+from bids_fcgnn.records import Acquisition, Run
+
+LOOKS_FOR = "XCP-D's sub-*/func/*_stat-mean_timeseries.tsv"
+_SERIES = re.compile(r".*_(atlas|seg)-[^_]+(_(cohort|den|res)-[^_]+)*(_stat-mean)?_timeseries\.tsv")
+_COMPANIONS = {"outliers": "_outliers.tsv", "motion": "_motion.tsv", "sidecar": "_desc-denoised_bold.json"}
+
+
+def find(root: Path, participants: Sequence[str]) -> list[Candidate]:
+    found = []
+    for files in func_folders(root / "xcp_d" if (root / "xcp_d").is_dir() else root, participants):
+        named = {path: entities_of(path) for path in files}
+        series = [path for path in files if _SERIES.fullmatch(path.name)]
+        runs = [run_entities(named[path]) for path in series]
+        for path, run in zip(series, runs, strict=True):
+            if not any(_joins(run, other) for other in runs):
+                entities = named[path]
+                atlas = entities.get("atlas") or entities["seg"]
+                # The hash names the settings that XCP-D ran with.
+                denoising = f"XCP-D {entities['hash']}" if "hash" in entities else "XCP-D"
+                participant, space = f"sub-{entities['sub']}", entities.get("space")
+                found.append(Candidate(path, participant, run, atlas, space, denoising, _companions(entities, named)))
+    return found
+
+
+def _joins(run: Mapping[str, str], other: Mapping[str, str]) -> bool:
+    """Whether `run` is XCP-D's concatenation of `other` with its siblings, whose frames must count once."""
+    return run.items() < other.items() and other.keys() - run.keys() <= {"run", "dir"}
+
+
+def _companions(entities: Mapping[str, str], named: Mapping[Path, Mapping[str, str]]) -> dict[str, Path]:
+    return {
+        role: path
+        for role, ending in _COMPANIONS.items()
+        for path, own in named.items()
+        if path.name.endswith(ending)
+        and run_entities(own) == run_entities(entities)
+        and all(own[name] == entities.get(name) for name in ("space", "hash") if name in own)
+    }
+
+
+def acquisition(run: Run) -> Acquisition:
+    files = run.companions
+    censored = mean_fd = None
+    if "outliers" in files:
+        flags = read_trace(files["outliers"], "denoising", "framewise_displacement")
+        if flags is None or not np.isin(flags, (0, 1)).all():
+            raise DataError(
+                f"{files['outliers']} must flag each volume 0 or 1 under framewise_displacement. Copy it again."
+            )
+        censored = flags == 1
+    if "motion" in files:
+        trace = read_trace(files["motion"], "framewise_displacement_filtered", "framewise_displacement")
+        if trace is None or not np.isfinite(trace).any():
+            raise DataError(f"{files['motion']} has no values under framewise_displacement. Copy it again.")
+        mean_fd = float(np.nanmean(trace))
+    return Acquisition(sidecar_number(files.get("sidecar"), "RepetitionTime") or None, mean_fd, censored)

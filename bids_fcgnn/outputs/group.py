@@ -1,0 +1,77 @@
+"""The tables of one target's analysis, and the record of how it was designed."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, astuple, dataclass, fields
+from typing import Any
+
+from bids_fcgnn import __version__
+from bids_fcgnn.errors import DataError
+from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format
+from bids_fcgnn.outputs.files import remove, write_json, write_table
+from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.outputs.scores import describe_target
+from bids_fcgnn.records import Figure, Result
+
+FORMAT_VERSION = 1
+FIGURE_COLUMNS = [field.name for field in fields(Figure)]
+PREDICTION_COLUMNS = ["participant_id", "model", "repeat", "fold", "observed", "predicted", "probability"]
+
+
+@dataclass(frozen=True)
+class AnalysisRecord:
+    """What a later command needs in order to add to an analysis, or to see that it is out of date."""
+
+    #: What must be the same for two commands' results to stand in one table, by flag.
+    design: Mapping[str, Any]
+    #: Each model's full settings.
+    models: Mapping[str, Mapping[str, Any]]
+    atlases: Sequence[str]
+    #: The key of the features that each person was analysed with.
+    features: Mapping[str, str]
+
+
+def write_analysis_record(tree: OutputTree, analysis: str, record: AnalysisRecord) -> None:
+    write_json(tree.analysis_record(analysis), {"format_version": FORMAT_VERSION, **asdict(record)})
+
+
+def read_analysis_record(tree: OutputTree, analysis: str) -> AnalysisRecord | None:
+    path = tree.analysis_record(analysis)
+    if not path.is_file():
+        return None
+    try:
+        content = json.loads(path.read_bytes())
+        check_format(path, content.pop("format_version"), FORMAT_VERSION)
+        return AnalysisRecord(**content)
+    except NewerFormatError:
+        raise
+    except DAMAGE as error:
+        raise DataError(f"{path} is damaged ({error}). Delete it, and the analysis will be made again.") from error
+
+
+def write_result(tree: OutputTree, result: Result, predictions: Iterable[Sequence[object]]) -> None:
+    folder, target = tree.group(result.analysis), describe_target(result.target, result.simulated)
+    write_table(folder / "predictions.tsv", PREDICTION_COLUMNS, predictions)
+    write_json(folder / "predictions.json", {"Target": target, "Validation": result.validation})
+    write_table(folder / "exclusions.tsv", ["participant_id", "reason"], sorted(result.exclusions.items()))
+    by_site = [(site, *astuple(figure)) for site, figures in result.by_site.items() for figure in figures]
+    for name, columns, rows in (
+        ("metrics_by_site.tsv", ["site", *FIGURE_COLUMNS], by_site),
+        ("metrics_within_site.tsv", FIGURE_COLUMNS, [astuple(figure) for figure in result.within_site]),
+    ):
+        if rows:
+            write_table(folder / name, columns, rows)
+        else:
+            remove([folder / name])
+    write_table(folder / "metrics.tsv", FIGURE_COLUMNS, map(astuple, result.figures))
+    sidecar = {
+        "Target": target,
+        "Validation": result.validation,
+        "Averaging": "computed on all people at once" if result.pooled else "computed in each fold, then averaged",
+        "Interval": "95% percentile interval, from resampling families",
+        "PredictionIntervalCoverage": {model: round(share, 4) for model, share in result.coverage.items()},
+        "PeopleLeftOut": len(result.exclusions),
+        "Warnings": list(result.warnings),
+        "Version": __version__,
+    }
+    write_json(folder / "metrics.json", sidecar)

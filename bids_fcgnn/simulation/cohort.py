@@ -1,0 +1,79 @@
+"""Simulated people, whose network couplings carry a planted diagnosis, age and score."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.signal import lfilter
+
+NETWORKS = ("Vis", "SomMot", "DorsAttn", "SalVentAttn", "Limbic", "Cont", "Default")
+#: For each column of the phenotype table, the pair of networks whose coupling follows it.
+PLANTED = {"diagnosis": ("SalVentAttn", "Default"), "age": ("Vis", "SomMot"), "score": ("DorsAttn", "Cont")}
+EFFECT = 0.17
+SITES = ("north", "south", "east")
+AUTOCORRELATION = 0.3
+
+
+@dataclass(frozen=True)
+class Person:
+    participant: str
+    #: The row of the phenotype table. `noise` is related to nothing.
+    phenotypes: dict[str, str | float]
+    #: The correlations of the networks' signals.
+    coupling: NDArray[np.float64]
+    #: Framewise displacement at rest, in mm.
+    restlessness: float
+
+
+def draw_person(index: int, seed: int) -> tuple[Person, np.random.Generator]:
+    """Return a person, and the generator for their scans. Both depend on the index and the seed alone."""
+    random = np.random.default_rng([seed, index])
+    is_patient = index % 2 == 1
+    traits = {"diagnosis": 1.0 if is_patient else -1.0, "age": random.uniform(-1.7, 1.7), "score": random.normal()}
+    # Every fifth family has two members, who share a site and a part of their coupling.
+    family = index - (index % 6 == 1)
+    site = family // 2 % len(SITES)
+    coupling = sum(
+        _symmetric(source, spread)
+        for source, spread in (
+            (random, 0.04),
+            (np.random.default_rng([seed, family, 1]), 0.03),
+            (np.random.default_rng([site]), 0.03),
+        )
+    ) + np.eye(len(NETWORKS))
+    for trait, pair in PLANTED.items():
+        first, second = (NETWORKS.index(name) for name in pair)
+        coupling[[first, second], [second, first]] += EFFECT * np.clip(traits[trait], -3, 3)
+    phenotypes: dict[str, str | float] = {
+        "diagnosis": "patient" if is_patient else "control",
+        "age": round(45 + 14 * traits["age"], 1),
+        "score": round(100 + 15 * traits["score"], 1),
+        "noise": round(random.normal(), 3),
+        "sex": str(random.choice(["F", "M"])),
+        "site": SITES[site],
+        "Family_ID": f"F{family + 1:04}",
+    }
+    return Person(f"sub-{index + 1:04}", phenotypes, coupling, random.uniform(0.06, 0.16)), random
+
+
+def _symmetric(random: np.random.Generator, spread: float) -> NDArray[np.float64]:
+    upper = np.triu(random.normal(0, spread, (len(NETWORKS), len(NETWORKS))), 1)
+    return upper + upper.T
+
+
+def slow_noise(random: np.random.Generator, frames: int, signals: int) -> NDArray[np.float64]:
+    """Return independent signals of unit variance that change slowly, as BOLD does."""
+    white = random.standard_normal((frames, signals))
+    return np.asarray(lfilter([np.sqrt(1 - AUTOCORRELATION**2)], [1, -AUTOCORRELATION], white, axis=0))
+
+
+def network_signals(person: Person, random: np.random.Generator, frames: int) -> NDArray[np.float64]:
+    values, vectors = np.linalg.eigh(person.coupling)
+    root = (vectors * np.sqrt(values.clip(min=0.01))) @ vectors.T
+    return np.asarray(slow_noise(random, frames, len(NETWORKS)) @ root)
+
+
+def head_motion(person: Person, random: np.random.Generator, frames: int) -> NDArray[np.float64]:
+    """Return framewise displacement in mm: a resting level, and a jolt now and then."""
+    jolts = (random.random(frames) < 0.03) * random.uniform(0.5, 1.5, frames)
+    return np.asarray(person.restlessness * random.gamma(6, 1 / 6, frames) + jolts)

@@ -1,0 +1,39 @@
+"""The root files of a simulated dataset."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from bids_fcgnn import __version__
+from bids_fcgnn.errors import UsageError
+from bids_fcgnn.inputs.description import SIMULATOR
+from bids_fcgnn.outputs.files import write_bytes, write_json, write_table, writing
+from bids_fcgnn.simulation.cohort import PLANTED, Person
+
+
+def start_dataset(root: Path, kind: str, people: int, seed: int) -> None:
+    """Describe the dataset. A folder in use is refused, unless it holds this very cohort."""
+    description = {
+        "Name": f"Simulated {kind} cohort, seed {seed}",
+        "BIDSVersion": "1.10.0",
+        "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": SIMULATOR, "Version": __version__, "Description": f"{people} simulated people"}],
+    }
+    path = root / "dataset_description.json"
+    with writing(root):
+        in_use = root.exists() and any(root.iterdir())
+        if in_use and not (path.is_file() and path.read_bytes().strip() == json.dumps(description, indent=2).encode()):
+            raise UsageError(f"{root} is not empty. Give a new folder.")
+    write_json(path, description)
+    planted = "".join(f"  {column}: {' and '.join(pair)}\n" for column, pair in PLANTED.items())
+    text = (
+        "Simulated data, made by fcgnn-data. No real person is in it.\n\n"
+        f"These columns of participants.tsv are planted in the coupling of two networks:\n{planted}"
+        "The columns noise and sex are related to nothing.\n"
+    )
+    write_bytes(root / "README", text.encode())
+
+
+def write_participants(root: Path, people: Sequence[Person]) -> None:
+    rows = ([person.participant, *person.phenotypes.values()] for person in people)
+    write_table(root / "participants.tsv", ["participant_id", *people[0].phenotypes], rows)

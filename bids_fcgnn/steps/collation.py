@@ -1,0 +1,100 @@
+"""Writing what trained models gave: each person's scores and, at the group level, their metrics."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bids_fcgnn.learning.metrics import Predictions
+from bids_fcgnn.outputs.group import AnalysisRecord, write_analysis_record, write_result
+from bids_fcgnn.outputs.scores import describe_target, update_scores
+from bids_fcgnn.records import Result, Score
+from bids_fcgnn.steps.background import Background
+from bids_fcgnn.steps.design import FEW_PEOPLE, family_codes
+from bids_fcgnn.steps.figures import measure, positive_index
+from bids_fcgnn.steps.people import People
+from bids_fcgnn.steps.publishing import coverage
+from bids_fcgnn.steps.scoring import Application
+
+FEWEST_MEASURED = 3
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What one trained model gave for the people whom it scored."""
+
+    application: Application
+    values: Mapping[str, Sequence[float] | None]
+    scores: Mapping[str, Score]
+
+
+def collect(application: Application, people: People, observed: Mapping[str, float | str]) -> Scored:
+    values = {name: application.stored_values(people, name) for name in application.cases}
+    return Scored(
+        application, values, {name: application.score(name, own, observed.get(name)) for name, own in values.items()}
+    )
+
+
+def write_scores(scored: Sequence[Scored], people: People) -> None:
+    for participant in sorted({name for one in scored for name in one.scores}):
+        own = [one for one in scored if participant in one.scores]
+        scores = [one.scores[participant] for one in own]
+        simulated = people.record(participant).origin.simulated
+        targets = {one.application.name: describe_target(one.application.model.target, simulated) for one in own}
+        update_scores(people.tree, participant, scores, targets)
+
+
+def publish_applied(
+    scored: Sequence[Scored], people: People, background: Background, design: Mapping[str, Any], seed: int
+) -> Result:
+    """Write the group tables of one target's models. They are measured on the people whom all of them scored."""
+    name, target = scored[0].application.name, scored[0].application.model.target
+    exclusions = dict(people.excluded)
+    for participant, score in scored[0].scores.items():
+        if any(one.values[participant] is None for one in scored):
+            exclusions[participant] = "every fold model was trained on this person or a relative"
+        elif score.observed is None:
+            exclusions[participant] = f"no value of {target.column}: scored, but not measured"
+        elif target.classes and score.observed not in target.classes:
+            exclusions[participant] = f"{score.observed} is not a class that the model knows: scored, but not measured"
+    measured = [participant for participant in scored[0].scores if participant not in exclusions]
+    warnings = list(dict.fromkeys(_warnings(scored, measured)))
+    figures: tuple[Any, Any, Any] = ((), {}, ())
+    if len(measured) >= FEWEST_MEASURED:
+        seen = [scored[0].scores[participant].observed for participant in measured]
+        observed = np.array([target.classes.index(str(value)) for value in seen] if target.classes else seen)
+        models = {
+            one.application.model.model: Predictions(
+                observed,
+                np.array([[one.values[participant] for participant in measured]]),
+                np.zeros((1, len(measured))),
+                positive_index(target),
+            )
+            for one in scored
+        }
+        scans = {participant: people.fingerprints(participant) for participant in measured}
+        families, _ = family_codes(measured, background.families, scans)
+        figures = measure(models, background.without(target.column).sites(measured), families, seed)
+    covered = coverage({one.application.model.model: list(one.scores.values()) for one in scored})
+    simulated = any(people.record(participant).origin.simulated for participant in people.records)
+    result = Result(name, target, "trained models", simulated, *figures, True, covered, exclusions, tuple(warnings))
+    rows = (
+        (participant, score.model, None, None, score.observed, score.predicted, score.probability)
+        for one in scored
+        for participant, score in one.scores.items()
+    )
+    write_result(people.tree, result, rows)
+    atlases = sorted(people.atlases)
+    features = {participant: people.content(participant, atlases) for participant in people.records}
+    write_analysis_record(people.tree, name, AnalysisRecord(design, {}, atlases, features))
+    return result
+
+
+def _warnings(scored: Sequence[Scored], measured: Sequence[str]) -> list[str]:
+    warnings = [text for one in scored for case in one.application.cases.values() for text in case.warnings]
+    if known := sum(scored[0].application.cases[participant].known for participant in measured):
+        warnings.append(f"{known} of these people or their relatives were in training, and are scored out-of-fold.")
+    if FEWEST_MEASURED <= len(measured) < FEW_PEOPLE:
+        warnings.append(f"With {len(measured)} people (under {FEW_PEOPLE}) the figures are very uncertain.")
+    return warnings

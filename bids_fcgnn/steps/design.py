@@ -1,0 +1,219 @@
+"""One target's analysis: who is in it, and in which folds."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.cluster.hierarchy import DisjointSet
+
+from bids_fcgnn.errors import DataError, UsageError, listing
+from bids_fcgnn.inputs.phenotypes import Phenotypes
+from bids_fcgnn.inputs.tables import plain_name
+from bids_fcgnn.inputs.targets import Observations
+from bids_fcgnn.inputs.values import as_categories
+from bids_fcgnn.learning.folds import assign_folds, first_seen_codes, quantile_strata
+from bids_fcgnn.outputs.group import AnalysisRecord, read_analysis_record
+from bids_fcgnn.outputs.names import OutputTree, analysis_name
+from bids_fcgnn.records import Target
+from bids_fcgnn.settings import Settings, flag_of, shown
+from bids_fcgnn.steps.background import SITE, Background
+
+FEWEST_PEOPLE = 20
+FEW_PEOPLE = 100
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """People are in the order of their ids, so that no result depends on the order of files or rows."""
+
+    name: str
+    target: Target
+    participants: tuple[str, ...]
+    #: Values, or indices into the target's classes.
+    observed: NDArray[Any]
+    families: NDArray[np.intp]
+    background: Background
+    #: Each person's fold, by name: (repeats, people).
+    folds: NDArray[np.str_]
+    validation: str
+    exclusions: Mapping[str, str]
+    warnings: tuple[str, ...]
+
+    def splits(self) -> list[tuple[int, str]]:
+        """Every (repeat, fold). Repeats count from 1."""
+        by_repeat = enumerate(self.folds.tolist(), start=1)
+        return [(repeat, fold) for repeat, folds in by_repeat for fold in sorted(set(folds), key=lambda f: (len(f), f))]
+
+    def held_out(self, repeat: int, fold: str) -> NDArray[np.bool_]:
+        return np.asarray(self.folds[repeat - 1] == fold)
+
+
+def design_analysis(
+    settings: Settings,
+    observations: Observations,
+    phenotypes: Phenotypes,
+    background: Background,
+    scans: Mapping[str, Collection[str]],
+    left_out: Mapping[str, str],
+) -> Analysis:
+    """`scans` has the fingerprints of each person who could take part. Before any scan is read they are empty."""
+    target, column = observations.target, observations.target.column
+    background = background.without(column)
+    given_folds = as_categories(phenotypes.cells(settings.fold_column)) if settings.fold_column else None
+    exclusions = dict(left_out)
+    for name in scans:
+        if name not in observations.values:
+            exclusions[name] = f"no value of {column}" if name in phenotypes.matched else "not in the phenotype table"
+        elif given_folds is not None and name not in given_folds:
+            exclusions[name] = f"no value of {settings.fold_column}"
+    participants = tuple(sorted(scans.keys() - exclusions.keys()))
+    values = [observations.values[name] for name in participants]
+    count = settings.cv_folds if given_folds is None else len({given_folds[name] for name in participants})
+    _check_size(target, values, count, exclusions)
+    observed = np.array([target.classes.index(str(value)) for value in values] if target.classes else values)
+    families, twins = family_codes(participants, background.families, scans)
+    if given_folds is None:
+        folds = _draw_folds(settings, target, observed, background.sites(participants), families)
+        validation = f"{count}-fold cross-validation" + (f", {len(folds)} repeats" if len(folds) > 1 else "")
+    else:
+        folds = np.array([[given_folds[name] for name in participants]])
+        _check_given_folds(str(settings.fold_column), participants, given_folds, background)
+        validation = f"{count}-fold cross-validation on the column {settings.fold_column}"
+    warnings = [*observations.doubts, *_warnings(participants, background, twins, settings)]
+    name = analysis_name(column, settings.analysis_label)
+    analysis = Analysis(
+        name, target, participants, observed, families, background, folds, validation, exclusions, tuple(warnings)
+    )
+    _check_training_sets(analysis)
+    return analysis
+
+
+def family_codes(
+    participants: Sequence[str], families: Mapping[str, str], scans: Mapping[str, Collection[str]]
+) -> tuple[NDArray[np.intp], list[list[str]]]:
+    """Number the families. People with the same scan count as one family, and are also returned."""
+    by_family, by_scan = defaultdict(list), defaultdict(list)
+    for name in participants:
+        if name in families:
+            by_family[families[name]].append(name)
+        for fingerprint in sorted(scans[name]):
+            by_scan[fingerprint].append(name)
+    linked = DisjointSet(participants)
+    for first, *others in (*by_family.values(), *by_scan.values()):
+        for other in others:
+            linked.merge(first, other)
+    twins = dict.fromkeys(tuple(names) for names in by_scan.values() if len(names) > 1)
+    return first_seen_codes(np.array([linked[name] for name in participants])), [list(names) for names in twins]
+
+
+def _check_size(target: Target, values: Sequence[float | str], folds: int, exclusions: Mapping[str, str]) -> None:
+    reasons = [f"{count} with '{reason}'" for reason, count in Counter(exclusions.values()).most_common()]
+    left_out = f" Left out: {listing(reasons, 3)}." if reasons else ""
+    if len(values) < FEWEST_PEOPLE:
+        raise DataError(
+            f"Only {len(values)} people have both a usable scan and a value of {target.column}, and cross-validation"
+            f" needs at least {FEWEST_PEOPLE}.{left_out} Add people, or score these with --trained-model."
+        )
+    sizes = Counter(values)
+    if len(sizes) < 2:
+        raise DataError(
+            f"{target.column} is {values[0]!r} for everyone who is left.{left_out} Choose another --target."
+        )
+    if small := [f"{name!r} has {sizes[name]}" for name in target.classes if sizes[name] < folds]:
+        raise DataError(
+            f"Each class of {target.column} needs as many people as there are folds ({folds}), but {listing(small)}."
+            " Mend a mistyped class, merge it with another, write n/a for it, or use fewer folds."
+        )
+
+
+def _draw_folds(
+    settings: Settings, target: Target, observed: NDArray[Any], sites: NDArray[np.str_], families: NDArray[np.intp]
+) -> NDArray[np.str_]:
+    if families.max() + 1 < settings.cv_folds:
+        raise DataError(
+            f"{settings.cv_folds} folds need as many families, but the people with {target.column} make"
+            f" {families.max() + 1}. People with the same scan count as one. Check --family-column, or"
+            " lower --cv-folds."
+        )
+    strata = observed if target.classes else quantile_strata(observed, settings.cv_folds)
+    randoms = (np.random.default_rng([settings.random_seed, repeat]) for repeat in range(settings.cv_repeats))
+    return (np.array([assign_folds(strata, sites, families, settings.cv_folds, one) for one in randoms]) + 1).astype(
+        str
+    )
+
+
+def _check_given_folds(
+    column: str, participants: Sequence[str], folds: Mapping[str, str], background: Background
+) -> None:
+    if len({folds[name] for name in participants}) < 2:
+        raise DataError(f"--fold-column {column} has one value for everyone. It needs at least two folds.")
+    first_of: dict[str, str] = {}
+    for name in (name for name in participants if name in background.families):
+        relative = first_of.setdefault(background.families[name], name)
+        if folds[relative] != folds[name]:
+            raise DataError(
+                f"--fold-column {column} splits a family: {relative} is in fold {folds[relative]} and {name} in fold"
+                f" {folds[name]}, with the same {background.family_column}. Put relatives in one fold."
+            )
+
+
+def _check_training_sets(analysis: Analysis) -> None:
+    target = analysis.target
+    for repeat, fold in analysis.splits():
+        seen = set(analysis.observed[~analysis.held_out(repeat, fold)].tolist())
+        absent = [name for index, name in enumerate(target.classes) if index not in seen]
+        if absent or len(seen) < 2:
+            cause = f"everyone of the class {absent[0]!r}" if absent else "all the variation"
+            raise DataError(
+                f"Fold {fold} holds {cause} of {target.column}, so its model could not learn it."
+                " Spread those people over several folds and families, or choose another --target."
+            )
+
+
+def _warnings(
+    participants: Sequence[str], background: Background, twins: list[list[str]], settings: Settings
+) -> list[str]:
+    warnings = []
+    if len(participants) < FEW_PEOPLE:
+        warnings.append(f"With {len(participants)} people (under {FEW_PEOPLE}) the figures are very uncertain.")
+    if twins:
+        effect = "Across folds, that inflates the figures." if settings.fold_column else "They are kept in one fold."
+        warnings.append(f"Some people have the same scan: {listing(' and '.join(names) for names in twins)}. {effect}")
+    if background.family_column and (unknown := [name for name in participants if name not in background.families]):
+        warnings.append(
+            f"{len(unknown)} people have no {background.family_column} and count as unrelated: {listing(unknown, 3)}."
+        )
+    return warnings
+
+
+def design_of(settings: Settings, target: Target, background: Background) -> dict[str, Any]:
+    """Return what two commands must share for their results to stand in one table."""
+    site = background.without(target.column).covariates.get(SITE)
+    drawn = {"cv_folds": settings.cv_folds, "cv_repeats": settings.cv_repeats, "random_seed": settings.random_seed}
+    return {
+        "target": plain_name(target.column),
+        "task_kind": target.task,
+        "atlas": sorted(settings.atlas),
+        "participant_label": sorted(settings.participant_label),
+        "fold_column": settings.fold_column and plain_name(settings.fold_column),
+        "family_column": background.family_column and plain_name(background.family_column),
+        **({} if settings.fold_column else drawn | {"site_column": site and plain_name(site.column)}),
+    }
+
+
+def earlier_analysis(tree: OutputTree, name: str, design: Mapping[str, Any], overwrite: bool) -> AnalysisRecord | None:
+    """Return the analysis that this command adds to. One of another design is replaced only on request."""
+    earlier = read_analysis_record(tree, name)
+    if earlier is None or overwrite:
+        return None
+    if differing := [key for key in (*design, *earlier.design) if earlier.design.get(key) != design.get(key)]:
+        key = "trained_model" if "trained_model" in differing else differing[0]
+        raise UsageError(
+            f"{tree.group(name)} holds an analysis of another design: {flag_of(key)} was"
+            f" {shown(earlier.design.get(key))[:60]}, and is now {shown(design.get(key))[:60]}."
+            " Add --analysis-label NAME to keep both, or --overwrite to replace it."
+        )
+    return earlier

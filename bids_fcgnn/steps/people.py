@@ -1,0 +1,125 @@
+"""The people whose features are in the store, checked to be comparable."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bids_fcgnn.errors import DataError, listing
+from bids_fcgnn.outputs.features import Scale, StoredCohort, read_records
+from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.records import FeatureRecord, Origin, key_of
+from bids_fcgnn.settings import Signal, flag_of, shown
+
+T = TypeVar("T", bound=Hashable)
+
+
+@dataclass(frozen=True)
+class People:
+    """Each usable person's record per atlas, and the reason why each other person is left out."""
+
+    tree: OutputTree
+    atlases: tuple[str, ...]
+    records: Mapping[str, Mapping[str, FeatureRecord]]
+    excluded: Mapping[str, str]
+
+    def record(self, participant: str) -> FeatureRecord:
+        """One of a person's records, for what is the same on every atlas."""
+        return self.records[participant][min(self.atlases)]
+
+    def content(self, participant: str, atlases: Sequence[str]) -> str:
+        return key_of([self.records[participant][atlas].content for atlas in atlases])
+
+    def fingerprints(self, participant: str) -> set[str]:
+        runs = (run for record in self.records[participant].values() for run in record.kept_runs)
+        return {run.fingerprint for run in runs if run.fingerprint}
+
+    def marks(self, participant: str, family: str | None) -> set[str]:
+        """Return the digests by which a trained model knows a person, or their relative, again."""
+        identity = self.record(participant).identity
+        names = [("person", participant), ("family", family)] if identity else []
+        return self.fingerprints(participant) | {key_of(identity, kind, name)[:20] for kind, name in names if name}
+
+    def repetition_times(self, participants: Collection[str]) -> tuple[float, ...]:
+        runs = (run for participant in participants for run in self.record(participant).kept_runs)
+        return tuple(sorted({round(run.repetition_time, 3) for run in runs if run.repetition_time}))
+
+    def origin(self) -> Origin:
+        origins = [(name, record.origin) for name, own in self.records.items() for record in own.values()]
+        return the_same(origins, "input", "Give each dataset an OUTPUT of its own.")
+
+    def scales(self) -> tuple[Scale, ...]:
+        """Return the atlases from coarse to fine, each with the regions that everyone must have."""
+        scales = []
+        for atlas in self.atlases:
+            regions = Counter(own[atlas].regions for own in self.records.values()).most_common(1)[0][0]
+            if odd := [name for name, own in self.records.items() if set(own[atlas].regions) != set(regions)]:
+                theirs = self.records[odd[0]][atlas].regions
+                raise DataError(
+                    f"The {atlas} series of {listing(odd)} have other regions than most people's: {len(theirs)} columns"
+                    f" against {len(regions)}, differing in {listing(sorted(set(theirs) ^ set(regions)), 3)}."
+                    " Extract their series with the same atlas, or move them out of INPUT."
+                )
+            scales.append(Scale(atlas, regions))
+        return tuple(sorted(scales, key=lambda scale: (len(scale.regions), scale.atlas)))
+
+    def cohort(
+        self,
+        participants: Sequence[str],
+        scales: tuple[Scale, ...],
+        covariates: Mapping[str, NDArray[Any]],
+        families: NDArray[Any] | None = None,
+    ) -> StoredCohort:
+        """Regions are matched by name where all the names agree, and otherwise by position."""
+        reorder = {}
+        for scale in scales:
+            for participant in participants:
+                stored = self.records[participant][scale.atlas].regions
+                if stored != scale.regions and set(stored) == set(scale.regions):
+                    places = {name: index for index, name in enumerate(stored)}
+                    reorder[participant, scale.atlas] = [places[name] for name in scale.regions]
+        families = np.arange(len(participants)) if families is None else families
+        return StoredCohort(self.tree, tuple(participants), scales, covariates, families, reorder)
+
+
+def load_people(
+    tree: OutputTree, participants: Sequence[str], atlases: tuple[str, ...], left_out: Mapping[str, str]
+) -> People:
+    records, excluded = {}, dict(left_out)
+    for participant in (name for name in participants if name not in left_out):
+        stored = read_records(tree, participant)
+        own = {atlas: record for atlas in atlases if (record := stored.get(atlas))}
+        if missing := [atlas for atlas in atlases if atlas not in own]:
+            raise DataError(
+                f"{tree.features(participant, missing[0])} is missing or damaged, and INPUT has no scans to make it"
+                f" from. Give the folder with the scans as INPUT, or leave {missing[0]} out with --atlas."
+            )
+        if reasons := [record.exclusion for record in own.values() if record.exclusion]:
+            excluded[participant] = reasons[0]
+        else:
+            records[participant] = own
+    return People(tree, atlases, records, excluded)
+
+
+def stored_signal(records: Sequence[FeatureRecord]) -> Signal:
+    """Return the signal settings that all these features were made with."""
+    remedy = "Run the participant level again on everyone, with one set of flags."
+    shared = {
+        name: the_same([(one.participant, getattr(one.signal, name)) for one in records], flag_of(name), remedy)
+        for name in (field.name for field in fields(Signal))
+    }
+    return Signal(**shared)
+
+
+def the_same(values: Sequence[tuple[str, T]], what: str, remedy: str) -> T:
+    """Return the one value that all people have."""
+    people: dict[T, dict[str, None]] = defaultdict(dict)
+    for participant, value in values:
+        people[value][participant] = None
+    if len(people) > 1:
+        ways = "; ".join(f"{shown(value)} for {listing(names, 3)}" for value, names in people.items())
+        raise DataError(f"The people in OUTPUT were processed in different ways. Their {what} is {ways}. {remedy}")
+    return next(iter(people))

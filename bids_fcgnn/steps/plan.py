@@ -1,0 +1,195 @@
+"""Everything that can be checked before a scan is read or a file is written."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from bids_fcgnn.errors import DataError, NoInputError, UsageError, listing
+from bids_fcgnn.inputs import abide
+from bids_fcgnn.inputs.phenotypes import Phenotypes, find_tables
+from bids_fcgnn.inputs.tables import plain_name
+from bids_fcgnn.inputs.targets import (
+    Observations,
+    check_positive_classes,
+    default_targets,
+    read_like,
+    read_target,
+    usable_columns,
+)
+from bids_fcgnn.outputs.dataset import check_ownership
+from bids_fcgnn.outputs.group import read_analysis_record
+from bids_fcgnn.outputs.names import OutputTree, analysis_name
+from bids_fcgnn.outputs.trained import TrainedModel
+from bids_fcgnn.records import key_of
+from bids_fcgnn.settings import Settings
+from bids_fcgnn.steps.background import read_background
+from bids_fcgnn.steps.choices import Recipes, models_to_apply, models_to_train, recipes_for
+from bids_fcgnn.steps.design import design_analysis, design_of, earlier_analysis
+from bids_fcgnn.steps.survey import Survey, survey
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Unscored:
+    """Why a participant run cannot end in scores, and what the user could predict."""
+
+    reason: str
+    columns: tuple[str, ...]
+    suggestion: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """At most one of `targets`, `trained` and `unscored` is set."""
+
+    #: With all that was left to a default or found in the data filled in.
+    settings: Settings
+    tree: OutputTree
+    survey: Survey
+    phenotypes: Phenotypes
+    device: str = "cpu"
+    targets: tuple[Observations, ...] = ()
+    recipes: Recipes = field(default_factory=dict)
+    #: By the name of each target's outputs, its models by folder.
+    trained: Mapping[str, Mapping[Path, TrainedModel]] = field(default_factory=dict)
+    unscored: Unscored | None = None
+
+    @property
+    def is_optional(self) -> bool:
+        """Whether scores are only a default, so that a cohort which cannot have them is no error."""
+        return _is_optional(self.settings)
+
+
+def make_plan(settings: Settings) -> Plan:
+    tree = OutputTree(settings.output_dir)
+    check_ownership(tree)
+    trained = models_to_apply(settings, tree)
+    found = survey(settings, tree, sorted({scale.atlas for model in trained.values() for scale in model.scales}))
+    recipes_for(settings, list(settings.model_settings), len(found.atlases))
+    labels = found.participants if settings.participant_label else ()
+    settings = replace(settings, atlas=found.atlases, signal=asdict(found.signal), participant_label=labels)
+    plan = Plan(settings, tree, found, Phenotypes([], found.participants))
+    if settings.no_scores:
+        return plan
+    try:
+        paths = settings.phenotype or find_tables(settings.input_dir, abide.own_tables(settings.input_dir))
+        plan = replace(plan, phenotypes=Phenotypes(paths, found.participants))
+        if not trained and not settings.is_array_job:
+            return _with_training(plan)
+    except (DataError, NoInputError, _NoTargetError) as error:
+        if trained or not _is_optional(settings):
+            raise
+        return without_scores(plan, str(error))
+    if trained:
+        return _with_trained(plan, trained)
+    for column in settings.target if plan.phenotypes.paths else ():
+        plan.phenotypes.require(column, "--target")
+    reason = "There is no trained model in OUTPUT yet, and a run with --participant-label trains none."
+    columns = plan.phenotypes.columns
+    return replace(plan, unscored=Unscored(reason, tuple(columns), _suggestion(plan.phenotypes, columns)))
+
+
+def _is_optional(settings: Settings) -> bool:
+    return settings.level == "participant" and not (settings.target or settings.phenotype or settings.fold_column)
+
+
+def without_scores(plan: Plan, reason: str) -> Plan:
+    columns = usable_columns(plan.phenotypes)
+    return replace(plan, targets=(), unscored=Unscored(reason, tuple(columns), _suggestion(plan.phenotypes, columns)))
+
+
+def _suggestion(phenotypes: Phenotypes, columns: list[str]) -> str | None:
+    return next((column for column in (*default_targets(phenotypes), *columns) if column in columns), None)
+
+
+class _NoTargetError(UsageError):
+    """The table holds none of the default targets."""
+
+
+def _with_training(plan: Plan) -> Plan:
+    settings, phenotypes, found = plan.settings, plan.phenotypes, plan.survey
+    if not phenotypes.paths:
+        raise NoInputError(
+            f"No phenotype table was found: there is no participants.tsv or phenotype/*.tsv in {settings.input_dir} or"
+            " in its raw dataset. Give one with --phenotype."
+        )
+    phenotypes.require_match()
+    _report_join(phenotypes, found)
+    columns = [phenotypes.require(column, "--target") for column in settings.target] or default_targets(phenotypes)
+    if not columns:
+        raise _NoTargetError(
+            f"{listing(phenotypes.paths)} has no column that is a target by default (an HCP score, DX_GROUP, diagnosis,"
+            f" group or age). Choose with --target from: {listing(usable_columns(phenotypes), 30) or 'no column'}."
+        )
+    if leaking := [column for column in columns if plain_name(column) in map(plain_name, settings.covariates)]:
+        raise UsageError(f"{leaking[0]} is both a target and one of --covariates. Leave it out of one.")
+    if settings.fold_column:
+        phenotypes.require(settings.fold_column, "--fold-column")
+    targets = tuple(read_target(phenotypes, name, settings.task_kind, settings.positive_class) for name in columns)
+    check_positive_classes(settings.positive_class, [one.target for one in targets])
+    background = read_background(phenotypes, settings, None)
+    for one in targets:
+        analysis = design_analysis(settings, one, phenotypes, background, dict.fromkeys(found.participants, ()), {})
+        earlier_analysis(plan.tree, analysis.name, design_of(settings, one.target, background), settings.overwrite)
+    recipes = recipes_for(settings, models_to_train(settings), len(found.atlases))
+    for target in (one.target for one in targets):
+        positive = f", with {target.positive_class} as the positive class" if target.positive_class else ""
+        default = "" if settings.target else " (taken by default; choose others with --target)"
+        log.info("Target: %s%s. Task: %s%s.", target.column, default, target.task, positive)
+    return replace(plan, device=_device(settings), targets=targets, recipes=recipes)
+
+
+def _report_join(phenotypes: Phenotypes, found: Survey) -> None:
+    log.info("Phenotypes: %s.", listing(phenotypes.paths))
+    for names, text in (
+        (set(found.participants) - phenotypes.matched, "people with scans are not in the table"),
+        (phenotypes.unmatched_ids, "ids in the table have no scans here"),
+        (phenotypes.repeated, "people have several rows"),
+    ):
+        if names:
+            log.info("%d %s: %s.", len(names), text, listing(sorted(names), 5))
+            log.debug("All of them: %s", " ".join(sorted(names)))
+
+
+def _with_trained(plan: Plan, models: Mapping[Path, TrainedModel]) -> Plan:
+    settings, tree = plan.settings, plan.tree
+    if settings.phenotype and not settings.is_array_job:
+        plan.phenotypes.require_match()
+    read_background(plan.phenotypes, settings, None)
+    trained: dict[str, dict[Path, TrainedModel]] = {}
+    for folder, model in models.items():
+        read_like(plan.phenotypes, model.target)
+        label = settings.analysis_label
+        is_own = folder.is_relative_to(tree.models.resolve())
+        name = (
+            model.analysis
+            if not label or model.analysis == analysis_name(model.target.column, label)
+            else f"{model.analysis}_{label}"
+        )
+        trained.setdefault(name, {})[folder] = model
+        # People's scores must keep agreeing with the group tables of the same name.
+        earlier = read_analysis_record(tree, name) if settings.level == "participant" and not is_own else None
+        if earlier and earlier.models:
+            earlier_analysis(tree, name, applied_design({folder: model}), settings.overwrite)
+    for name, own in trained.items():
+        if settings.level == "group":
+            earlier_analysis(tree, name, applied_design(own), settings.overwrite)
+        target = next(iter(own.values())).target
+        positive = f" The positive class is {target.positive_class}." if target.positive_class else ""
+        log.info("Scoring %s with the trained %s.%s", name, listing(model.model for model in own.values()), positive)
+    return replace(plan, device=_device(settings), trained=trained)
+
+
+def applied_design(models: Mapping[Path, TrainedModel]) -> dict[str, Any]:
+    return {"trained_model": sorted(f"{model.model}:{key_of(asdict(model))[:8]}" for model in models.values())}
+
+
+def _device(settings: Settings) -> str:
+    from bids_fcgnn.learning.devices import resolve_device
+
+    device, name = resolve_device(settings.device)
+    log.info("Models run on %s.", name)
+    return device

@@ -1,0 +1,179 @@
+"""Scoring people with trained models."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from bids_fcgnn.errors import DataError, UsageError, listing
+from bids_fcgnn.estimators.registry import make_estimator
+from bids_fcgnn.inputs.phenotypes import Phenotypes
+from bids_fcgnn.outputs.features import Scale, StoredCohort
+from bids_fcgnn.outputs.scores import read_applied, update_applied
+from bids_fcgnn.outputs.trained import TrainedModel, read_state
+from bids_fcgnn.records import Score, key_of
+from bids_fcgnn.steps.background import Background, Covariate, read_covariate
+from bids_fcgnn.steps.figures import prediction_of
+from bids_fcgnn.steps.fitting import BASE_GB, COPIES, predicted_values
+from bids_fcgnn.steps.people import People
+
+BATCH_ENTRIES = 1 << 24
+
+
+@dataclass(frozen=True)
+class Case:
+    """How one model scores one person."""
+
+    #: The fold models that saw neither them nor a relative.
+    folds: tuple[int, ...]
+    known: bool
+    warnings: tuple[str, ...]
+    key: str
+
+
+@dataclass(frozen=True)
+class Application:
+    """One trained model, and the people it is to score."""
+
+    #: The target's name in their scores.
+    name: str
+    folder: Path
+    model: TrainedModel
+    covariates: Mapping[str, Covariate]
+    cases: Mapping[str, Case]
+
+    @property
+    def label(self) -> str:
+        return f"{self.name}/{self.model.model}"
+
+    def stored_values(self, people: People, participant: str) -> list[float] | None:
+        entry = read_applied(people.tree, participant).get(self.label)
+        return entry["values"] if isinstance(entry, dict) and entry.get("key") == self.cases[participant].key else None
+
+    def score(self, participant: str, values: Sequence[float] | None, observed: float | str | None) -> Score:
+        case, model = self.cases[participant], self.model
+        source, warning = "out-of-fold" if case.known else "trained-model", "; ".join(case.warnings) or None
+        score = Score(self.name, model.model, None, observed=observed, source=source, warning=warning)
+        if values is None:
+            return score
+        predicted, probability = prediction_of(model.target, np.array(values))
+        widths = [model.folds[index].half_width for index in case.folds] if case.known else [model.half_width]
+        score = replace(score, predicted=predicted, probability=probability)
+        if warning or None in widths:
+            return score
+        reach = float(np.mean(np.array(widths)))
+        return replace(score, low=values[0] - reach, high=values[0] + reach)
+
+
+def plan_application(
+    name: str,
+    folder: Path,
+    model: TrainedModel,
+    people: People,
+    participants: Sequence[str],
+    phenotypes: Phenotypes,
+    background: Background,
+) -> Application:
+    covariates = {
+        column: background.covariates.get(column) or read_covariate(phenotypes, column, kind)
+        for column, kind in model.covariates.items()
+    }
+    held_out = [set(fold.held_out) for fold in model.folds]
+    trained_on, digest = set().union(*held_out), key_of(asdict(model))
+    cases = {}
+    for participant in participants:
+        marks = people.marks(participant, background.families.get(participant)) & trained_on
+        folds = tuple(index for index, unseen in enumerate(held_out) if marks <= unseen)
+        warnings = list(_mismatches(model, people, participant))
+        warnings += [f"no value of {column}" for column, one in covariates.items() if participant not in one.values]
+        if not folds:
+            warnings.append("not scored: every fold model was trained on this person or a relative")
+        content = people.content(participant, [scale.atlas for scale in model.scales])
+        key = key_of(digest, content, folds, [one.values.get(participant) for one in covariates.values()])
+        cases[participant] = Case(folds, bool(marks), tuple(warnings), key)
+    return Application(name, folder, model, covariates, cases)
+
+
+def _mismatches(model: TrainedModel, people: People, participant: str) -> Iterator[str]:
+    own, trained = asdict(people.record(participant).origin), asdict(model.origin)
+    for fact in ("layout", "space", "denoising", "task"):
+        if own[fact] != trained[fact]:
+            yield f"{fact} is {own[fact] or 'unknown'}, but was {trained[fact] or 'unknown'} in training"
+    if model.origin.simulated and not own["simulated"]:
+        yield "the model was trained on simulated data"
+    times = people.repetition_times([participant])
+    if model.repetition_times and not set(times) <= set(model.repetition_times):
+        yield f"TR is {listing(times)} s, but was {listing(model.repetition_times)} s in training"
+    for scale in model.scales:
+        regions = people.records[participant][scale.atlas].regions
+        if len(regions) != len(scale.regions):
+            raise DataError(
+                f"{participant} has {len(regions)} regions on {scale.atlas}, but the model of {model.analysis}"
+                f" was trained on {len(scale.regions)}. Extract the series with the atlas that it was trained on."
+            )
+        if set(regions) != set(scale.regions):
+            yield f"the regions of {scale.atlas} have other names than in training, and were matched by position"
+
+
+@dataclass(frozen=True)
+class ScoreJob:
+    """Run trained models on a batch of people, and store what they give beside each one's features."""
+
+    parts: tuple[tuple[Application, StoredCohort], ...]
+    device: str
+
+    @property
+    def memory_gb(self) -> float:
+        return BASE_GB + 2 * COPIES * 4 * BATCH_ENTRIES / 2**30
+
+    def __call__(self, progress: Callable[[float], None]) -> None:
+        sums: list[Any] = [0.0] * len(self.parts)
+        # Fold by fold, since the models of one fold share their tangent space.
+        order = sorted(
+            (one.name, fold, index) for index, (one, _) in enumerate(self.parts) for fold in range(len(one.model.folds))
+        )
+        for done, (_, fold, index) in enumerate(order, start=1):
+            application, cohort = self.parts[index]
+            cases = [application.cases[name] for name in cohort.participants]
+            shares = np.array([(fold in case.folds) / len(case.folds) for case in cases])
+            if shares.any():
+                sums[index] += shares[:, None] * self._predict(application, fold, cohort)
+            progress(done / len(order))
+        entries: dict[str, dict[str, Any]] = {}
+        for (application, cohort), values in zip(self.parts, sums, strict=True):
+            for name, own in zip(cohort.participants, values.tolist(), strict=True):
+                entries.setdefault(name, {})[application.label] = {"key": application.cases[name].key, "values": own}
+        for name, own in entries.items():
+            update_applied(self.parts[0][1].tree, name, own)
+
+    def _predict(self, application: Application, fold: int, cohort: StoredCohort) -> Any:
+        model = application.model
+        try:
+            estimator = make_estimator(model.model, task=model.target.task, device=self.device, **model.settings)
+        except UsageError as error:
+            raise DataError(f"The model in {application.folder} needs a later fcgnn. {error}") from error
+        estimator.state_ = read_state(application.folder, model.folds[fold])
+        return predicted_values(estimator, cohort)
+
+
+def plan_score_jobs(applications: Sequence[Application], people: People, device: str) -> list[ScoreJob]:
+    """Return jobs for the scores that are not stored yet."""
+    missing = [
+        {name for name, case in one.cases.items() if case.folds and one.stored_values(people, name) is None}
+        for one in applications
+    ]
+    everyone, jobs = sorted(set().union(*missing)), []
+    entries = max(sum(len(scale.regions) ** 2 for scale in one.model.scales) for one in applications)
+    size = max(1, BATCH_ENTRIES // entries)
+    for start in range(0, len(everyone), size):
+        derived: dict[tuple[tuple[str, ...], tuple[Scale, ...]], dict[Any, Any]] = {}
+        parts = []
+        for one, lacking in zip(applications, missing, strict=True):
+            if names := tuple(name for name in everyone[start : start + size] if name in lacking):
+                covariates = {column: covariate.of(names) for column, covariate in one.covariates.items()}
+                cohort = people.cohort(names, one.model.scales, covariates)
+                parts.append((one, replace(cohort, derived=derived.setdefault((names, cohort.scales), {}))))
+        jobs.append(ScoreJob(tuple(parts), device))
+    return jobs

@@ -1,0 +1,110 @@
+"""One command, from its plan to its results."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from bids_fcgnn.errors import DataError, NoInputError, listing
+from bids_fcgnn.outputs.dataset import write_root_files
+from bids_fcgnn.outputs.files import locked
+from bids_fcgnn.outputs.group import read_analysis_record
+from bids_fcgnn.outputs.scores import write_cohort_scores
+from bids_fcgnn.records import Result
+from bids_fcgnn.steps.background import read_background
+from bids_fcgnn.steps.design import design_analysis
+from bids_fcgnn.steps.features import FeatureJob
+from bids_fcgnn.steps.people import People, load_people
+from bids_fcgnn.steps.plan import Plan, Unscored, without_scores
+from bids_fcgnn.workflows.engine import Display, Engine
+from bids_fcgnn.workflows.participant import run_participant_wf
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a command has to tell at its end."""
+
+    #: How many people have features.
+    people: int
+    results: list[Result] = field(default_factory=list)
+    unscored: Unscored | None = None
+    #: The message of each person whose files could not be used.
+    failures: Mapping[str, str] = field(default_factory=dict)
+
+
+def run_command(plan: Plan, display: Display) -> Summary:
+    settings, tree, found = plan.settings, plan.tree, plan.survey
+    write_root_files(tree)
+    own_folder = found.participants[0] if settings.is_array_job else None
+    engine = Engine(settings, settings.work_dir or tree.work(own_folder), display)
+    failures = {}
+    if found.dataset:
+        failures = run_participant_wf(FeatureJob(tree, found.dataset, found.signal, found.atlases), engine)
+    unreadable = dict.fromkeys(failures, "a file cannot be used: see the log")
+    people = load_people(tree, found.participants, found.atlases, {**found.departed, **unreadable})
+    _report_exclusions({name: reason for name, reason in people.excluded.items() if name not in failures})
+    # Going on without someone who was analysed before would replace whole results with lesser ones.
+    if failures and (not people.records or (plan.targets and any(map(tree.stored_features, failures)))):
+        return Summary(len(people.records), failures=failures)
+    try:
+        plan, results = _score(plan, people, engine)
+    except (DataError, NoInputError):
+        if not failures:
+            raise
+        log.warning("No scores could be made without the people whose files cannot be used.")
+        return Summary(len(people.records), failures=failures)
+    if not settings.is_array_job:
+        with locked(tree.lock(None)):
+            write_cohort_scores(tree)
+        _report_outdated(plan, people, {result.analysis for result in results})
+    return Summary(len(people.records), results, plan.unscored, failures)
+
+
+def _score(plan: Plan, people: People, engine: Engine) -> tuple[Plan, list[Result]]:
+    if not plan.targets and not (plan.trained and people.records):
+        return plan, []
+    # These load torch, which a command that makes no scores need not wait for.
+    from bids_fcgnn.workflows.group import run_scoring_wf, run_validation_wf
+
+    background = read_background(plan.phenotypes, plan.settings, people)
+    if plan.trained:
+        return plan, run_scoring_wf(plan, people, background, engine)
+    scans = {name: people.fingerprints(name) for name in people.records}
+    try:
+        analyses = [
+            design_analysis(plan.settings, one, plan.phenotypes, background, scans, people.excluded)
+            for one in plan.targets
+        ]
+    except DataError as error:
+        if not plan.is_optional:
+            raise
+        return without_scores(plan, str(error)), []
+    people.origin()
+    return plan, run_validation_wf(plan, people, background, analyses, engine)
+
+
+def _report_exclusions(excluded: Mapping[str, str]) -> None:
+    if excluded:
+        reasons = [f"{name} ({reason})" for name, reason in excluded.items()]
+        log.warning("%d people are left out: %s.", len(excluded), listing(reasons, 5))
+        log.debug("All of them: %s", "; ".join(reasons))
+
+
+def _report_outdated(plan: Plan, people: People, fresh: set[str]) -> None:
+    """Name the analyses in OUTPUT that this command did not touch, and whose people's features have changed."""
+    for name in sorted(set(plan.tree.analyses()) - fresh):
+        record = read_analysis_record(plan.tree, name)
+        if record is None or not set(record.atlases) <= set(people.atlases):
+            continue
+        changed = [
+            one
+            for one, key in record.features.items()
+            if one in people.excluded or (one in people.records and people.content(one, record.atlases) != key)
+        ]
+        if changed:
+            log.warning(
+                "%s is out of date: the data of %s changed since. Run its group command again.",
+                plan.tree.group(name),
+                listing(changed, 3),
+            )

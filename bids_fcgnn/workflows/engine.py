@@ -1,0 +1,131 @@
+"""Running a graph of jobs as a Nipype workflow."""
+
+import os
+import pickle
+import shutil
+import tempfile
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+from nipype.pipeline.engine import Node, Workflow
+
+from bids_fcgnn.outputs.files import write_bytes, writing
+from bids_fcgnn.settings import Settings
+from bids_fcgnn.workflows.nodes import Job, JobFiles, RunJob
+from bids_fcgnn.workflows.plugin import StrictMultiProc
+
+#: Opens a progress display with a title, and gives the function that is told the share done.
+Display = Callable[[str], AbstractContextManager[Callable[[float], None]]]
+REFRESH_SECONDS = 0.25
+
+
+@dataclass(frozen=True)
+class Task:
+    """A job, and what the scheduler needs to know of it."""
+
+    job: Job
+    #: Its weight in the progress bar.
+    cost: float = 1.0
+    memory_gb: float = 0.3
+    on_gpu: bool = False
+    #: Whether it is too light to be worth a worker.
+    in_main: bool = False
+    after: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Engine:
+    settings: Settings
+    #: The folder that holds each invocation's own Nipype folder.
+    work: Path
+    display: Display
+
+    @property
+    def cores(self) -> int:
+        available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        return self.settings.nprocs or available or 1
+
+    def run(self, title: str, tasks: Mapping[str, Task]) -> dict[str, Any]:
+        """Run the tasks, and return what each job returned. The first error is raised as itself."""
+        if not tasks:
+            return {}
+        finished: dict[str, Any] = {}
+
+        def on_status(node: Node, status: str) -> None:
+            if status == "end":
+                finished[node.name] = files[node.name].result()
+
+        with self._folder() as folder:
+            files = {name: JobFiles(folder / f"{name}.job") for name in tasks}
+            workflow = self._init_jobs_wf(tasks, files, folder)
+            memory = self.settings.mem_mb * 2**20 if self.settings.mem_mb else 0.9 * psutil.virtual_memory().available
+            resources = {"n_procs": self.cores, "memory_gb": memory / 2**30, "n_gpu_procs": 1}
+            with self._watching(title, tasks, files, finished):
+                workflow.run(StrictMultiProc(resources | {"status_callback": on_status}))
+        return finished
+
+    def _init_jobs_wf(self, tasks: Mapping[str, Task], files: Mapping[str, JobFiles], folder: Path) -> Workflow:
+        workflow = Workflow("fcgnn_wf", base_dir=str(folder))
+        workflow.config["execution"] |= {
+            "poll_sleep_duration": 0.05,
+            "crashdump_dir": str(folder),
+            "crashfile_format": "txt",
+            "stop_on_first_crash": True,
+            "create_report": False,
+            "remove_unnecessary_outputs": False,
+        }
+        threads = self.settings.omp_nthreads
+        # Where only one job can run at a time, a worker would only cost its start-up and its memory.
+        serial = self.cores < 2 * threads or sum(not task.in_main for task in tasks.values()) == 1
+        nodes = {}
+        for name, task in tasks.items():
+            write_bytes(files[name].job, pickle.dumps(task.job))
+            interface = RunJob(len(task.after), job_file=str(files[name].job), threads=threads, use_gpu=task.on_gpu)
+            local = serial or task.in_main
+            nodes[name] = Node(interface, name, mem_gb=task.memory_gb, n_procs=threads, run_without_submitting=local)
+        workflow.add_nodes(list(nodes.values()))
+        for name, task in tasks.items():
+            for index, upstream in enumerate(task.after):
+                workflow.connect(nodes[upstream], "outcome_file", nodes[name], f"after_{index}")
+        return workflow
+
+    @contextmanager
+    def _folder(self) -> Iterator[Path]:
+        """Nothing in it is needed to resume: finished work is known by its keys in OUTPUT."""
+        with writing(self.work):
+            self.work.mkdir(parents=True, exist_ok=True)
+            folder = Path(tempfile.mkdtemp(prefix="fcgnn-", dir=self.work))
+        try:
+            yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+            if not self.settings.work_dir:
+                with suppress(OSError):
+                    self.work.rmdir()
+
+    @contextmanager
+    def _watching(
+        self, title: str, tasks: Mapping[str, Task], files: Mapping[str, JobFiles], finished: Mapping[str, Any]
+    ) -> Iterator[None]:
+        total, stop = sum(task.cost for task in tasks.values()), threading.Event()
+        shares = dict.fromkeys(tasks, 0.0)
+
+        def watch(show: Callable[[float], None]) -> None:
+            while not stop.wait(REFRESH_SECONDS):
+                for name in tasks:
+                    shares[name] = 1.0 if name in finished else files[name].share_done() or shares[name]
+                show(sum(shares[name] * task.cost for name, task in tasks.items()) / total)
+
+        with self.display(title) as show:
+            watcher = threading.Thread(target=watch, args=(show,), daemon=True)
+            watcher.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                watcher.join()
