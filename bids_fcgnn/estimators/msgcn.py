@@ -71,7 +71,8 @@ class MultiScaleGCN(NeuralEstimator):
     hops: int | tuple[int, ...] = 2
     widths: tuple[int, ...] = (48, 12)
     node_weights: bool = True
-    rank: int = 0
+    rank: int = 8
+    factor_above: int = 256
     readout_width: int = 128
     fusion_width: int = 8
     contrast_weight: float = 0.02
@@ -95,7 +96,8 @@ class MultiScaleGCN(NeuralEstimator):
         self._require(all(0 <= hop < min(self.widths) for hop in hops), "hops", f"from 0 to {min(self.widths) - 1}")
         for setting in ("seeds", "fusion_width"):
             self._require(getattr(self, setting) >= 1, setting, "at least 1")
-        for setting in ("neighbours", "rank", "readout_width", "contrast_weight", "contrast_width", "contrast_margin"):
+        sizes = ("neighbours", "rank", "factor_above", "readout_width", "contrast_width")
+        for setting in (*sizes, "contrast_weight", "contrast_margin"):
             self._require(getattr(self, setting) >= 0, setting, "at least 0")
 
     @property
@@ -177,7 +179,7 @@ class MultiScaleGCN(NeuralEstimator):
             outputs,
             widths=self.widths,
             node_weights=self.node_weights,
-            rank=self.rank,
+            ranks=[self.rank if count > self.factor_above else 0 for count in regions],
             readout_width=self.readout_width,
             fusion_width=self.fusion_width,
             contrast_width=self.contrast_width,

@@ -103,7 +103,7 @@ class MultiScaleNetwork(nn.Module):
         *,
         widths: Sequence[int],
         node_weights: bool,
-        rank: int,
+        ranks: Sequence[int],
         readout_width: int,
         fusion_width: int,
         contrast_width: int,
@@ -111,7 +111,7 @@ class MultiScaleNetwork(nn.Module):
         super().__init__()
         self.encoders = nn.ModuleList(
             ScaleEncoder(count, reach, widths, node_weights, rank, readout_width)
-            for count, reach in zip(nodes, hops, strict=True)
+            for count, reach, rank in zip(nodes, hops, ranks, strict=True)
         )
         width = readout_width or widths[-1]
         self.projections = nn.ModuleList(nn.Linear(width, contrast_width) for _ in nodes if contrast_width)

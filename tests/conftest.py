@@ -1,0 +1,75 @@
+import os
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+from bids_fcgnn.cli.main import main
+from bids_fcgnn.simulation.series import write_series_cohort
+from tests.support import QUICK
+
+# Tests run side by side, one to a core.
+torch.set_num_threads(1)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def error(self):
+        """The one error message of a refused command."""
+        assert "Traceback" not in self.err
+        assert self.err.count("Error: ") == 1, self.err
+        return self.err.partition("Error: ")[2]
+
+
+@pytest.fixture
+def fcgnn(capsys):
+    """Run the command in this process, and check its exit code."""
+
+    def run(*arguments, code=0):
+        capsys.readouterr()
+        returned = main([*map(str, arguments), "--nprocs", "1"])
+        finished = Finished(returned, *capsys.readouterr())
+        assert returned == code, finished.err
+        return finished
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def cohort(tmp_path_factory):
+    """60 simulated people. Tests must not change them."""
+    root = tmp_path_factory.mktemp("cohort")
+    write_series_cohort(root, 60)
+    return root
+
+
+@pytest.fixture(scope="session")
+def analysed(cohort, tmp_path_factory):
+    """The output of a finished command on `cohort`. Tests must not change it."""
+    root = tmp_path_factory.mktemp("analysed")
+    assert main([str(cohort), str(root), "participant", "--target", "diagnosis", "age", *QUICK, "--nprocs", "1"]) == 0
+    return root
+
+
+@pytest.fixture
+def data(cohort, tmp_path):
+    return shutil.copytree(cohort, tmp_path / "data")
+
+
+@pytest.fixture
+def out(analysed, tmp_path):
+    return shutil.copytree(analysed, tmp_path / "out")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("FCGNN_TEST_DATA"):
+        pytest.skip("FCGNN_TEST_DATA does not name a folder of real data")
+    return Path(os.environ["FCGNN_TEST_DATA"])

@@ -1,0 +1,35 @@
+import numpy as np
+import pandas as pd
+
+from bids_fcgnn.learning.folds import assign_folds, quantile_strata
+
+
+def spread(labels, folds):
+    counts = pd.crosstab(labels, folds)
+    return (counts.max(axis=1) - counts.min(axis=1)).max()
+
+
+def test_folds_balance_classes_sites_and_size():
+    random = np.random.default_rng(0)
+    classes, sites = (random.random(203) < 0.2).astype(int), random.integers(6, size=203)
+    folds = assign_folds(classes, sites, np.arange(203), 5, random)
+    assert spread(classes, folds) <= 1
+    assert spread(sites, folds) <= 2
+    assert np.ptp(np.bincount(folds)) <= 2
+
+
+def test_families_stay_whole():
+    random = np.random.default_rng(0)
+    families, values = random.integers(70, size=200), random.normal(size=200)
+    folds = assign_folds(quantile_strata(values, 5), np.zeros(200), families, 5, random)
+    assert pd.Series(folds).groupby(families).nunique().max() == 1
+    assert np.ptp(np.bincount(folds)) <= 6
+
+
+def test_the_spelling_of_labels_does_not_change_the_folds():
+    codes = np.random.default_rng(0).integers(2, size=50)
+    folds = [
+        assign_folds(labels, labels[::-1], np.arange(50), 5, np.random.default_rng(1))
+        for labels in (codes, 2 - codes, np.array(["z", "a"])[codes])
+    ]
+    assert (folds[0] == folds[1]).all() and (folds[0] == folds[2]).all()

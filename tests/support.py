@@ -1,0 +1,58 @@
+"""What several test files need."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+QUICK = ("--set", "msgcn.epochs=3", "msgcn.seeds=2")
+RIDGE = ("--model", "ridge", "--no-baselines")
+
+
+def table(path, **options):
+    return pd.read_csv(path, sep="\t", na_values="n/a", keep_default_na=False, **options)
+
+
+def edit_table(path, change):
+    """Apply `change` to a TSV read as text. It returns the new table."""
+    frame = pd.read_csv(path, sep="\t", dtype=str, keep_default_na=False)
+    change(frame).to_csv(path, sep="\t", index=False)
+
+
+def metric(out, target, model, name):
+    return table(out / "group" / target / "metrics.tsv").set_index(["model", "metric"]).loc[model, name]
+
+
+def files_of(root):
+    """The bytes of every output. Logs are new with each command."""
+    paths = (path for path in Path(root).rglob("*") if path.is_file() and "logs" not in path.relative_to(root).parts)
+    return {path.relative_to(root).as_posix(): path.read_bytes() for path in paths}
+
+
+def write_times(root):
+    return {name: (Path(root) / name).stat().st_mtime_ns for name in files_of(root)}
+
+
+def program(name):
+    return shutil.which(name, path=Path(sys.executable).parent) or name
+
+
+def assert_valid_bids(root):
+    validated = subprocess.run([program("bids-validator-deno"), root], capture_output=True, text=True)
+    assert validated.returncode == 0, validated.stdout + validated.stderr
+
+
+def planted_connectomes(people, sizes=(8, 14), seed=0):
+    """Return Pearson matrices per scale, and the value on which the coupling of their first regions depends."""
+    random = np.random.default_rng(seed)
+    truth = random.uniform(-1, 1, people)
+    scales = []
+    for size in sizes:
+        series = random.standard_normal((people, 120, size))
+        series[:, :, 1:4] += truth[:, None, None] * series[:, :, :1]
+        series[:, :, 4:] += (1 + truth[:, None, None]) / 2 * random.standard_normal((people, 120, 1))
+        scales.append(np.array([np.corrcoef(one.T) for one in series], dtype=np.float32))
+    return scales, truth
