@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+
+.PHONY: demo test lint install-dev
+
+demo: .venv/installed
+	$(BIN)/fcgnn-data example demo/data
+	$(BIN)/fcgnn demo/data demo/out participant --target diagnosis age
+
+test: install-dev
+	$(BIN)/pytest --quiet --numprocesses 2
+
+lint: install-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install-dev: .venv/installed-dev
+
+# Torch goes first and by its exact version, so that a CPU build at hand is not passed over for a CUDA one.
+.venv/installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) torch==2.13.0
+	$(PIP) --editable .
+	touch $@
+
+.venv/installed-dev: .venv/installed
+	$(PIP) --editable '.[dev]'
+	touch $@

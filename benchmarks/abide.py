@@ -1,0 +1,58 @@
+"""Time, memory and accuracy on ABIDE Preprocessed. It resumes if it is run again with the same WORK.
+
+DATA holds the region series, and a participants.tsv with the columns diagnosis, age, fiq, site and fold.
+"""
+
+import argparse
+import csv
+import random
+import subprocess
+from pathlib import Path
+
+from measuring import run_program
+
+TARGETS = ("diagnosis", "age", "fiq")
+
+
+def bare(data, work):
+    command = (data, work / "bare", "participant")
+    for title in ("bare command", "repeated"):
+        seconds, megabytes = run_program("fcgnn", *command)
+        print(f"{title}: {seconds:.0f} s, {megabytes:.0f} MB", flush=True)
+    run_program("bids-validator-deno", work / "bare", stdout=subprocess.DEVNULL)
+    scored = len((work / "bare/phenotype/fcgnn_scores.tsv").read_text().splitlines()) - 1
+    print(f"{scored} people are scored, and the folder is valid BIDS", flush=True)
+
+
+def accuracy(data, work, *flags):
+    seconds, _ = run_program(
+        "fcgnn", data, work / "folds", "group", "--target", *TARGETS, "--fold-column", "fold", *flags
+    )
+    print(f"three targets: {seconds:.0f} s", flush=True)
+
+
+def published(data, work):
+    accuracy(data, work, "--model", "msgcn-published")
+
+
+def shuffled(data, work):
+    """Diagnoses are dealt out at random, so every model must be at chance."""
+    with (data / "participants.tsv").open() as file:
+        rows = list(csv.DictReader(file, delimiter="\t"))
+    labels = random.Random(0).sample([row["diagnosis"] for row in rows], len(rows))
+    table = work / "shuffled.tsv"
+    lines = (f"{row['participant_id']}\t{label}\t{row['site']}\n" for row, label in zip(rows, labels, strict=True))
+    table.write_text("participant_id\tshuffled\tsite\n" + "".join(lines))
+    run_program("fcgnn", data, work / "folds", "group", "--phenotype", table, "--target", "shuffled")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (bare, accuracy, published, shuffled)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", metavar="DATA", type=Path)
+    parser.add_argument("work", metavar="WORK", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    for name in options.parts:
+        parts[name](options.data, options.work)

@@ -1,0 +1,34 @@
+"""Timing calls side by side, and whole commands with their memory."""
+
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import median
+
+import psutil
+
+
+def side_by_side(calls, rounds):
+    """Return each call's median seconds. They take turns, so a busy machine slows all alike."""
+    seconds = {name: [] for name in calls}
+    for _ in range(rounds):
+        for name, call in calls.items():
+            start = time.perf_counter()
+            call()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: median(own) for name, own in seconds.items()}
+
+
+def run_program(name, *arguments, **options):
+    """Return a command's seconds, and the peak resident memory in MB of it and its workers together."""
+    start, peak = time.perf_counter(), 0
+    process = psutil.Popen([Path(sys.executable).with_name(name), *map(str, arguments)], **options)
+    while True:
+        with suppress(psutil.Error):
+            peak = max(peak, sum(one.memory_info().rss for one in (process, *process.children(recursive=True))))
+        with suppress(psutil.TimeoutExpired):
+            if code := process.wait(0.1):
+                raise subprocess.CalledProcessError(code, name)
+            return time.perf_counter() - start, peak / 1e6
