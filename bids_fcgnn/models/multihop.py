@@ -23,7 +23,8 @@ def propagate(projected: Tensor, adjacency: Tensor, widths: list[int]) -> Tensor
     for width in widths[:-1]:
         arrived, travelling = torch.split(projected, [width, projected.shape[-1] - width], dim=-1)
         blocks.append(arrived)
-        projected = adjacency @ travelling
+        # Transposed, since BLAS is faster with the narrow side as rows.
+        projected = (travelling.mT @ adjacency.mT).mT
     return torch.cat([*blocks, projected], dim=-1)
 
 

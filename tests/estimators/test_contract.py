@@ -107,7 +107,8 @@ def test_scikit_learn_can_cross_validate_plain_arrays():
 def test_every_setting_of_the_default_msgcn_has_an_effect(people):
     cohort, truth = people
     train = cohort[np.arange(40)]
-    base = {"epochs": 4, "seeds": 1, "factor_above": 10}
+    # The margin matters only once some triplets are in order, which takes a strong contrast.
+    base = {"epochs": 4, "seeds": 1, "factor_above": 10, "contrast_weight": 1.0, "learning_rate": 0.01}
     changed = {"optimizer": "adam", "features": "pearson", "loss": "absolute", "widths": (9, 6), "rank": 3}
     changed |= {"density": 0.9, "neighbours": 1, "contrast_margin": 0.0, "averaging": 1.0, "warmup": 0.9, "seeds": 2}
     reference = make_estimator("msgcn", **base).fit(train, truth[:40])
