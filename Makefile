@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 .PHONY: demo test lint install-dev
 
 demo: .venv/installed
-	$(BIN)/fcgnn-data example demo/data
+	$(BIN)/fcgnn-data example demo/data --kind series
 	$(BIN)/fcgnn demo/data demo/out participant --target diagnosis age
 
 test: install-dev

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -21,6 +21,29 @@ def key_of(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:32]
 
 
+def digest_of(array: NDArray[Any]) -> str:
+    """Digest an array's values. Every NaN counts as the same."""
+    values = array.copy()
+    if values.dtype.kind == "f":
+        values[values != values] = float("inf")
+    return hashlib.sha1(values.tobytes()).hexdigest()[:20]
+
+
+def person_of(case: str) -> str:
+    """What is analysed is a person, `sub-01`, or with --sessions separate one of their sessions, `sub-01_ses-1`."""
+    return case.partition("_")[0]
+
+
+def session_of(case: str) -> str | None:
+    return case.partition("_")[2] or None
+
+
+def counted(cases: Collection[str]) -> str:
+    people = len(set(map(person_of, cases)))
+    text = "1 person" if people == 1 else f"{people} people"
+    return f"{len(cases)} session{'s' * (len(cases) > 1)} of {text}" if any(map(session_of, cases)) else text
+
+
 @dataclass(frozen=True)
 class Run:
     """One run of one person, as every layout yields it."""
@@ -29,9 +52,13 @@ class Run:
     #: The BIDS entities that tell this run from the person's others, in order: ses, task, acq, run…
     entities: Mapping[str, str]
     #: The series file of each atlas.
-    series: Mapping[str, Path]
+    series: Mapping[str, Path] = field(default_factory=dict)
+    #: Or else its scan: a `volume`, a `cifti`, or the hemispheres `L` and `R`.
+    scans: Mapping[str, Path] = field(default_factory=dict)
     #: The other files that its reader needs, by role.
     companions: Mapping[str, Path] = field(default_factory=dict)
+    #: Why it has neither: it was not made in the way that serves the cohort.
+    unselected: str | None = None
 
     @property
     def name(self) -> str:
@@ -39,6 +66,8 @@ class Run:
 
     def files(self, atlas: str) -> dict[str, Path]:
         """Return, by role, every file on which this run's series on an atlas depends."""
+        if self.scans:
+            return {**self.companions, **self.scans}
         return {**self.companions, "series": self.series[atlas]} if atlas in self.series else {}
 
 
@@ -51,9 +80,18 @@ class Origin:
     denoising: str
     task: str = "rest"
     simulated: bool = False
+    #: The framewise displacement above which fcgnn censored a frame.
+    fd_thresh: float | None = None
 
     def __str__(self) -> str:
-        facts = [self.denoising, self.space, f"task {self.task}", "simulated" if self.simulated else None]
+        censoring = f"censored above {self.fd_thresh:g} mm" if self.fd_thresh else None
+        facts = [
+            f"denoising {self.denoising}",
+            censoring,
+            self.space,
+            f"task {self.task}",
+            "simulated" if self.simulated else None,
+        ]
         return f"{self.layout} ({', '.join(filter(None, facts))})"
 
 
@@ -67,6 +105,8 @@ class Dataset:
     unselected: Mapping[str, str] = field(default_factory=dict)
     #: A name that no other dataset has, where one can be told.
     identity: str | None = None
+    #: Whether its runs are scans, and not region series.
+    has_scans: bool = False
 
     @property
     def participants(self) -> list[str]:
@@ -84,6 +124,29 @@ class Acquisition:
     repetition_time: float | None = None
     mean_fd: float | None = None
     censored: NDArray[np.bool_] | None = None
+    #: The framewise displacement of each volume.
+    displacement: NDArray[np.float64] | None = None
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """A standard cortical mesh: fsaverage or fsLR, and the vertices of one hemisphere."""
+
+    family: str
+    size: int
+
+    def __str__(self) -> str:
+        return f"{self.family} with {self.size} vertices"
+
+
+@dataclass(frozen=True)
+class VertexSignals:
+    """One run on the cortex: (frames, vertices), the left hemisphere first, NaN where censored or dead."""
+
+    mesh: Mesh
+    series: NDArray[np.float32]
+    #: Whether they were sampled from a volume, through the average of many people's registrations.
+    approximate: bool
 
 
 @dataclass(frozen=True)
@@ -92,8 +155,17 @@ class RunSignals:
 
     series: Mapping[str, NDArray[np.float64]]
     regions: Mapping[str, tuple[str, ...]]
+    kept: NDArray[np.bool_]
+    #: Digests of the series before fcgnn cleaned them, so that a scan is known again under other settings.
+    fingerprints: Mapping[str, str]
     repetition_time: float | None = None
     mean_fd: float | None = None
+    dummy_scans: int = 0
+    #: The degrees of freedom that denoising took.
+    regressors: int = 0
+    #: For a scan, the share of each region that has signal.
+    coverage: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
+    vertices: VertexSignals | None = None
 
 
 @dataclass(frozen=True)
@@ -108,6 +180,8 @@ class RunRecord:
     #: A digest of the series, by which a trained model knows a scan that it has seen.
     fingerprint: str | None = None
     exclusion: str | None = None
+    dummy_scans: int = 0
+    regressors: int = 0
 
 
 @dataclass(frozen=True)
@@ -128,6 +202,8 @@ class FeatureRecord:
     #: The key of the features themselves, on which the models depend.
     content: str | None = None
     exclusion: str | None = None
+    #: The key of where the atlas's regions lie, if fcgnn applied it to scans.
+    outlines: str | None = None
 
     @property
     def kept_runs(self) -> list[RunRecord]:

@@ -11,10 +11,17 @@ class Signal:
     """The settings that shape a person's features. They are stored with the features."""
 
     session_label: tuple[str, ...] = ()
+    sessions: str = "pool"
     task_id: tuple[str, ...] = ()
     space: str | None = None
+    #: What --bids-filter-file asks of BOLD files, as JSON.
+    bids_filter: str | None = None
     denoise_strategy: str = "auto"
+    fd_thresh: float | None = None
     max_mean_fd: float = 0.55
+    #: None takes those that the confounds table flags.
+    dummy_scans: int | None = None
+    min_coverage: float = 0.5
     min_time: float = 100.0
     min_runs: int = 1
     repetition_time: float | None = None
@@ -30,7 +37,10 @@ class Settings:
 
     participant_label: tuple[str, ...] = ()
     input_type: str = "auto"
+    bids_filter_file: Path | None = None
     atlas: tuple[str, ...] = ()
+    #: The files of those in `atlas` that were given as paths, by name.
+    atlas_files: Mapping[str, tuple[Path, ...]] = field(default_factory=dict)
     #: Only the fields of `Signal` that the user gave: the group level takes the others from the features.
     signal: Mapping[str, Any] = field(default_factory=dict)
 
@@ -60,6 +70,7 @@ class Settings:
     omp_nthreads: int = 1
     mem_mb: int | None = None
     work_dir: Path | None = None
+    dry_run: bool = False
     verbose: int = 0
     quiet: bool = False
 
@@ -67,6 +78,10 @@ class Settings:
     def is_array_job(self) -> bool:
         """Whether other jobs may be writing to OUTPUT too, so that this one must keep to its people's folders."""
         return self.level == "participant" and bool(self.participant_label)
+
+
+def is_atlas_path(text: str) -> bool:
+    return "/" in text or "." in text
 
 
 def flag_of(name: str) -> str:

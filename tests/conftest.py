@@ -8,6 +8,7 @@ import torch
 
 from bids_fcgnn.cli.main import main
 from bids_fcgnn.simulation.series import write_series_cohort
+from tests.scans import Derivatives
 from tests.support import QUICK
 
 # Tests run side by side, one to a core.
@@ -56,6 +57,26 @@ def analysed(cohort, tmp_path_factory):
     root = tmp_path_factory.mktemp("analysed")
     assert main([str(cohort), str(root), "participant", "--target", "diagnosis", "age", *QUICK, "--nprocs", "1"]) == 0
     return root
+
+
+@pytest.fixture(autouse=True)
+def templates(tmp_path_factory, monkeypatch):
+    """An empty TemplateFlow home, so that no test depends on the user's or writes to it."""
+    home = tmp_path_factory.mktemp("templates")
+    monkeypatch.setenv("TEMPLATEFLOW_HOME", str(home))
+    return home
+
+
+@pytest.fixture
+def real_templates(real_data, templates):
+    shutil.copytree(real_data / "templateflow", templates, dirs_exist_ok=True, copy_function=os.symlink)
+    shutil.copytree(real_data / "atlases/schaefer", templates / "fcgnn", copy_function=os.symlink)
+    return templates
+
+
+@pytest.fixture
+def scans(tmp_path, fcgnn):
+    return Derivatives(tmp_path, fcgnn)
 
 
 @pytest.fixture

@@ -8,8 +8,26 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from bids_fcgnn.inputs.layouts import discover
+from bids_fcgnn.settings import Signal
+
 QUICK = ("--set", "msgcn.epochs=3", "msgcn.seeds=2")
 RIDGE = ("--model", "ridge", "--no-baselines")
+
+
+def tree(root, files):
+    for name, text in (files if isinstance(files, dict) else dict.fromkeys(files, "")).items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
+
+
+def found(root, *people, **signal):
+    return discover(root, "auto", people, Signal(**signal))
+
+
+def run_names(dataset):
+    return [run.name for runs in dataset.runs.values() for run in runs]
 
 
 def table(path, **options):

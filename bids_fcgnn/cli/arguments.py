@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 from bids_fcgnn import __version__
 from bids_fcgnn.errors import UsageError
 from bids_fcgnn.estimators.registry import BASELINES, REGISTRY
+from bids_fcgnn.timeseries.strategies import STRATEGIES
 
 EPILOG = """\
 examples:
@@ -42,6 +43,16 @@ def at_least(kind: type[int] | type[float], lowest: float, above: bool = False) 
     return convert
 
 
+def _count_or_auto(text: str) -> float | None:
+    return None if text.lower() == "auto" else at_least(int, 0)(text)
+
+
+def _share(text: str) -> float:
+    if (value := at_least(float, 0)(text)) > 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1")
+    return value
+
+
 def _matching(pattern: str, wanted: str, prefix: str = "") -> Callable[[str], str]:
     def convert(text: str) -> str:
         if not re.fullmatch(pattern, label := text.removeprefix(prefix)):
@@ -66,7 +77,9 @@ def build_parser() -> Parser:
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
     )
-    parser.add_argument("input_dir", metavar="INPUT", help="what XCP-D or giga_connectome wrote, or ABIDE Preprocessed")
+    parser.add_argument(
+        "input_dir", metavar="INPUT", help="what fMRIPrep, XCP-D or giga_connectome wrote, HCP, or ABIDE Preprocessed"
+    )
     parser.add_argument("output_dir", metavar="OUTPUT", help="the folder for fcgnn's derivatives")
     parser.add_argument(
         "level",
@@ -91,15 +104,26 @@ def build_parser() -> Parser:
 
     add = group("selecting")
     add("--participant-label", "LABEL...", "only these people (sub- is optional)", type=_label("sub"))
-    add("--session-label", "LABEL...", "only these sessions. A person's sessions are pooled", type=_label("ses"))
+    add("--session-label", "LABEL...", "only these sessions", type=_label("ses"))
+    add("--sessions", None, "score a person's sessions together, or each. Default: pool", choices=("pool", "separate"))
     add("--task-id", "TASK...", "default: the rest tasks, or the only task", type=_label("task"))
-    add("--space", "SPACE", "where the input has several. Default: fsLR, or the one that most people have")
-    add("--input-type", None, "default: auto", choices=("auto", "xcpd", "giga", "abide"))
+    add("--space", "SPACE", "as in MNI152NLin6Asym:res-2. Default: CIFTI, then GIFTI, then volumes")
+    add("--bids-filter-file", "FILE", "only the runs that match its bold query, as in fMRIPrep")
+    add("--input-type", None, "default: auto", choices=("auto", "fmriprep", "hcp", "xcpd", "giga", "abide"))
 
     add = group("signal")
-    add("--atlas", "NAME...", "one per scale. Default: Schaefer's 100, 500 and 1000, or all that the input holds")
-    add("--denoise-strategy", "NAME", "which to take, where the input was denoised in several ways. Default: auto")
+    add(
+        "--atlas",
+        "NAME-or-PATH...",
+        "one per scale. Default: Schaefer100 Schaefer500 Schaefer1000, or a series input's own",
+    )
+    add("--denoise-strategy", "NAME", f"auto (the default), none, {', '.join(STRATEGIES)}", type=str.lower)
+    add(
+        "--fd-thresh", "MM", "censor frames that moved more; 0 is off. Default: the strategy's", type=at_least(float, 0)
+    )
     add("--max-mean-fd", "MM", "drop a run with more mean motion. Default: 0.55", type=at_least(float, 0, above=True))
+    add("--dummy-scans", "N", "first volumes to drop. Default: auto, those that fMRIPrep flagged", type=_count_or_auto)
+    add("--min-coverage", "SHARE", "a region with less of it in the scan is n/a. Default: 0.5", type=_share)
     add("--min-time", "SECONDS", "least scan time left per person. Default: 100", type=at_least(float, 0))
     add("--min-runs", "N", "fewest usable runs per person. Default: 1", type=at_least(int, 1))
     add("--repetition-time", "SECONDS", "only where the files state none", type=at_least(float, 0, above=True))
@@ -141,6 +165,7 @@ def build_parser() -> Parser:
     add("--omp-nthreads", "N", "cores for each fit. Default: 1", type=at_least(int, 1))
     add("--mem-mb", "MB", "memory to plan for. Default: 90%% of what is free", type=at_least(int, 256))
     add("-w --work-dir", "DIR", "for temporary files. Default: inside OUTPUT")
+    add("--dry-run", None, "say who and what was found and what would run, and write nothing")
     add("-v --verbose", None, "say more", action="count")
     add("-q --quiet", None, "print only warnings, errors and results")
     add("--notrack", None, "accepted and ignored: fcgnn sends nothing anywhere")

@@ -12,9 +12,9 @@ from typing import Any
 from bids_fcgnn.cli.arguments import Parser, build_parser
 from bids_fcgnn.errors import UsageError, suggest
 from bids_fcgnn.estimators.registry import check_model_name
-from bids_fcgnn.settings import Settings, Signal, flag_of
+from bids_fcgnn.settings import Settings, Signal, flag_of, is_atlas_path
 
-_PATHS = ("input_dir", "output_dir", "phenotype", "trained_model", "work_dir")
+_PATHS = ("input_dir", "output_dir", "phenotype", "trained_model", "work_dir", "bids_filter_file")
 _POSITIONAL = ("input_dir", "output_dir", "level")
 _NOT_IN_FILES = (*_POSITIONAL, "help", "version", "config_file")
 
@@ -60,9 +60,12 @@ def _absolute(values: dict[str, Any], base: Path) -> dict[str, Any]:
         return Path(os.path.abspath(base / os.path.expanduser(text)))  # noqa: PTH100, PTH111
 
     paths = {name: value for name, value in values.items() if name in _PATHS}
-    return values | {
-        name: [*map(absolute, one)] if isinstance(one, list) else absolute(one) for name, one in paths.items()
-    }
+    atlases = [str(absolute(text)) if is_atlas_path(text) else text for text in values.get("atlas", ())]
+    return (
+        values
+        | {name: [*map(absolute, one)] if isinstance(one, list) else absolute(one) for name, one in paths.items()}
+        | ({"atlas": atlases} if atlases else {})
+    )
 
 
 def _assignment(text: str) -> tuple[str, str, Any]:
@@ -127,7 +130,9 @@ def config_text(settings: Settings, recipes: Mapping[str, Mapping[str, Any]]) ->
     import tomli_w
 
     values = asdict(settings) | dict(settings.signal)
-    left_out = {*_POSITIONAL, "signal", "model_settings", "overwrite", "verbose", "quiet"}
+    left_out = {*_POSITIONAL, "signal", "model_settings", "overwrite", "verbose", "quiet", "dry_run"}
+    left_out |= {"atlas_files", "bids_filter"}
+    values["atlas"] = tuple(settings.atlas_files.get(name, [name])[0] for name in settings.atlas)
     flags = {
         flag_of(name)[2:]: [*map(str, value)] if isinstance(value, tuple) else str(value) if name in _PATHS else value
         for name, value in values.items()

@@ -1,13 +1,18 @@
 """The `fcgnn-data` command."""
 
+import argparse
 import shlex
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from bids_fcgnn import __version__
 from bids_fcgnn.cli.arguments import Parser, at_least
-from bids_fcgnn.errors import FcgnnError
+from bids_fcgnn.cli.console import Log, log
+from bids_fcgnn.errors import FcgnnError, UsageError, suggest
+from bids_fcgnn.inputs import templates
+from bids_fcgnn.inputs.atlases import standard_name
+
+DEFAULT_PEOPLE = {"surface": 40, "volume": 40, "series": 160}
 
 
 def build_parser() -> Parser:
@@ -16,23 +21,65 @@ def build_parser() -> Parser:
     commands = parser.add_subparsers(dest="command", required=True)
     text = "write a simulated cohort with a planted truth; it needs no network"
     example = commands.add_parser("example", help=text, description=text)
+    example.set_defaults(action=_example)
     example.add_argument("destination", metavar="DEST", type=Path, help="a new or empty folder")
-    example.add_argument("--kind", choices=("series",), default="series", help="region series, as XCP-D writes them")
-    example.add_argument("--people", metavar="N", type=at_least(int, 1), default=160, help="default: 160")
+    kinds = "fMRIPrep's fsaverage5 surfaces (the default) or MNI volumes, or XCP-D's region series"
+    example.add_argument("--kind", choices=DEFAULT_PEOPLE, default="surface", help=kinds)
+    example.add_argument("--people", metavar="N", type=at_least(int, 1), help="default: 40, or 160 for series")
     seed = "another seed gives other people with the same planted truth. Default: 0"
     example.add_argument("--random-seed", "--random_seed", metavar="N", type=at_least(int, 0), default=0, help=seed)
+    text = "download atlases and meshes into TEMPLATEFLOW_HOME, before going offline"
+    fetch = commands.add_parser("fetch", help=text, description=text)
+    fetch.set_defaults(action=_fetch)
+    names = f"from {', '.join(templates.ATLASES)}. Default: {' '.join(templates.DEFAULT_ATLASES)}"
+    fetch.add_argument("--atlas", metavar="NAME", nargs="+", default=templates.DEFAULT_ATLASES, help=names)
+    fetch.add_argument("--mirror", metavar="URL", help="download from a served copy of a filled TEMPLATEFLOW_HOME")
     return parser
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    journal = Log()
     try:
         options = build_parser().parse_args(arguments)
-        from bids_fcgnn.simulation.series import write_series_cohort
-
-        write_series_cohort(options.destination, options.people, options.random_seed)
+        print(options.action(options, journal))
+        return 0
     except FcgnnError as error:
-        print(f"Error: {error}", file=sys.stderr)
+        log.error("%s", error)
         return error.exit_code
-    command = shlex.join(["fcgnn", str(options.destination), f"{options.destination}-out", "participant"])
-    print(f"Wrote {options.people} simulated people to {options.destination}. Next, run:\n  {command}")
-    return 0
+    except KeyboardInterrupt:
+        log.error("Interrupted. Run the same command to go on.")
+        return 130
+    finally:
+        journal.close()
+
+
+def _example(options: argparse.Namespace, journal: Log) -> str:
+    from bids_fcgnn.simulation.scans import write_fmriprep_cohort
+    from bids_fcgnn.simulation.series import write_series_cohort
+
+    root, people = options.destination, options.people or DEFAULT_PEOPLE[options.kind]
+    with journal.progress("Simulating") as progress:
+        if options.kind == "series":
+            write_series_cohort(root, people, options.random_seed)
+        else:
+            write_fmriprep_cohort(root, options.kind, people, options.random_seed, progress=progress)
+    command = shlex.join(["fcgnn", str(root), f"{root}-out", "participant"])
+    return f"Wrote {people} simulated people to {root}. Next, run:\n  {command}"
+
+
+def _fetch(options: argparse.Namespace, journal: Log) -> str:
+    from bids_fcgnn.inputs.download import download, prepare_home
+
+    atlases = tuple(standard_name(name) or name for name in options.atlas)
+    for name in (name for name in atlases if name not in templates.ATLASES):
+        raise UsageError(f"--atlas: there is no atlas {name!r} to fetch. {suggest(name, templates.ATLASES)}")
+    if templates.BRAINNETOME in atlases:
+        log.warning("Brainnetome is for non-commercial use only.")
+    needed = templates.everything_for(atlases)
+    if not all(template.is_present for template in needed):
+        prepare_home()
+    missing = [template for template in needed if not template.is_present]
+    for number, template in enumerate(missing, start=1):
+        log.info("%d of %d: %s", number, len(missing), template.name)
+        download(template, options.mirror)
+    return f"{', '.join(atlases)} and the meshes are in {templates.home()}. Point TEMPLATEFLOW_HOME there to use them."

@@ -11,9 +11,11 @@ from types import FrameType
 from bids_fcgnn import __version__
 from bids_fcgnn.cli.configuration import config_text
 from bids_fcgnn.cli.console import Log, log, printable
+from bids_fcgnn.cli.rehearsal import rehearsal
 from bids_fcgnn.cli.summary import next_step, result_table
 from bids_fcgnn.errors import DataError, FcgnnError, WorkerError
 from bids_fcgnn.outputs.files import write_bytes
+from bids_fcgnn.records import counted
 from bids_fcgnn.settings import Settings
 from bids_fcgnn.steps.plan import Plan, make_plan
 from bids_fcgnn.workflows.command import Summary, run_command
@@ -33,6 +35,9 @@ def run(settings: Settings, arguments: Sequence[str]) -> int:
     earlier_handler = signal.signal(signal.SIGTERM, _interrupt)
     try:
         plan = make_plan(settings)
+        if settings.dry_run:
+            _say(rehearsal(plan))
+            return 0
         _start_log(plan, journal)
         return _conclude(plan, run_command(plan, journal.progress))
     except FcgnnError as error:
@@ -70,14 +75,14 @@ def _conclude(plan: Plan, summary: Summary) -> int:
     for warning in dict.fromkeys(text for result in summary.results for text in result.warnings):
         log.warning("%s", warning)
     for result in summary.results:
-        _say("\n" + result_table(result))
+        _say("\n" + result_table(result, "sessions" if plan.survey.signal.sessions == "separate" else "people"))
     if summary.results:
         _say(f"\nMetrics and predictions: {tree.root / 'group'}\nEach person's scores:    {tree.cohort_scores}")
     elif plan.trained and summary.people:
         place = tree.root / "sub-*" / "sub-*_scores.tsv" if settings.is_array_job else tree.cohort_scores
-        _say(f"The scores of {summary.people} people are in {place}")
+        _say(f"The scores of {counted(summary.people)} are in {place}")
     else:
-        _say(f"The connectomes of {summary.people} people are in {tree.root}")
+        _say(f"The connectomes of {counted(summary.people)} are in {tree.root}")
     if summary.unscored:
         _say(next_step(summary.unscored, settings))
     if not summary.failures:

@@ -16,14 +16,14 @@ _SHOWN = {
 }
 
 
-def result_table(result: Result) -> str:
+def result_table(result: Result, cases: str) -> str:
     target = result.target
     positive = f" (positive class: {target.positive_class})" if target.positive_class else ""
     left_out = f", {len(result.exclusions)} left out" if result.exclusions else ""
     data = ", SIMULATED data" if result.simulated else ""
     if not result.figures:
         return f"{result.analysis}{positive}{data}: no metrics, since too few of these people have a known value."
-    title = f"{result.analysis}{positive}: {result.figures[0].n} people{left_out}, {result.validation}{data}"
+    title = f"{result.analysis}{positive}: {result.figures[0].n} {cases}{left_out}, {result.validation}{data}"
     columns = [(name, metric, result.figures) for metric, name in _SHOWN[target.task].items()]
     if result.within_site:
         columns.append((f"{columns[0][0]} within site", columns[0][1], result.within_site))

@@ -1,4 +1,4 @@
-"""ABIDE Preprocessed: SITE_00ID_rois_ATLAS.1D, in the archive's folders or nilearn's."""
+"""ABIDE Preprocessed: region series and func_preproc volumes, in the archive's folders or nilearn's."""
 
 import os
 import re
@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from bids_fcgnn.errors import UsageError, listing
-from bids_fcgnn.inputs.selection import Candidate
+from bids_fcgnn.inputs.names import Candidate
 from bids_fcgnn.records import Acquisition, Run
 
-LOOKS_FOR = "ABIDE's SITE_0050002_rois_ATLAS.1D"
+LOOKS_FOR = "ABIDE's SITE_0050002_rois_ATLAS.1D or SITE_0050002_func_preproc.nii.gz"
 # Its ids are unique across both releases, whichever pipeline made the files.
 IDENTITY = "ABIDE"
-_NAME = re.compile(r"[A-Za-z][\w-]*_(\d{5,7})_rois_([A-Za-z0-9]+)\.1D")
+_NAME = re.compile(r"[A-Za-z][\w-]*_(\d{5,7})_(?:rois_([A-Za-z0-9]+)\.1D|func_preproc\.nii(?:\.gz)?)")
+# The people's folders of other layouts, of which there may be thousands.
+_OTHERS = re.compile(r"\.|sub-|\d{6}$|MNINonLinear$|T1w$|(sourcedata|freesurfer)$")
 _PIPELINES = ("cpac", "ccs", "dparsf", "niak")
 _DEEPEST = 5
 
@@ -21,11 +23,12 @@ def find(root: Path, participants: Sequence[str]) -> list[Candidate]:
     found = []
     for folder, folders, names in os.walk(root, followlinks=True):
         deep = len(Path(folder).relative_to(root).parts) >= _DEEPEST
-        folders[:] = [] if deep else sorted(name for name in folders if not name.startswith((".", "sub-")))
+        folders[:] = [] if deep else sorted(name for name in folders if not _OTHERS.match(name))
         for match in filter(None, map(_NAME.fullmatch, sorted(names))):
             path = Path(folder, match[0])
             participant = f"sub-{match[1]:0>7}"
-            found.append(Candidate(path, participant, {"task": "rest"}, match[2], "MNI152", _pipeline(path)))
+            content, run = match[2] or "volume", {"task": "rest"}
+            found.append(Candidate(path, participant, run, content, "MNI152", _pipeline(path), is_scan=not match[2]))
     if len(examples := {one.denoising: _strategy_folder(one.path) for one in found}) > 1:
         raise UsageError(
             f"{root} holds several pipelines ({listing(examples)}), and they must not be mixed."
@@ -35,8 +38,13 @@ def find(root: Path, participants: Sequence[str]) -> list[Candidate]:
     return [one for one in found if not wanted or one.participant in wanted]
 
 
+def people(root: Path) -> list[str]:
+    """The archive has one variant, so nobody is needed to settle it."""
+    return []
+
+
 def _strategy_folder(path: Path) -> Path:
-    return path.parent.parent if path.parent.name.startswith("rois_") else path.parent
+    return path.parent.parent if path.parent.name.startswith(("rois_", "func_preproc")) else path.parent
 
 
 def _pipeline(path: Path) -> str:

@@ -14,7 +14,7 @@ _GENERIC = re.compile(r"xcp|fmriprep|giga|nibabies|todo|unnamed|untitled", re.IG
 
 def _description(root: Path) -> dict[str, Any]:
     path = root / "dataset_description.json"
-    return read_json(path) if path.is_file() else {}
+    return read_json(path) if path.is_file() and path.stat().st_size else {}
 
 
 def is_simulated(root: Path) -> bool:

@@ -10,6 +10,7 @@ from typing import Any
 from bids_fcgnn.errors import DataError
 
 LARGEST_TEXT_MB = 500
+_ENDS_BYTES = 1 << 16
 
 
 @contextmanager
@@ -48,6 +49,17 @@ def read_json(path: Path) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise DataError(f"{path} must hold a JSON object. Mend it, or copy it again.")
     return content
+
+
+def scan_digest(path: Path) -> str:
+    """Tell a scan from an earlier state of it without reading it. A gzip file ends in a checksum of all its data."""
+    with reading(path), path.open("rb") as file:
+        status = path.stat()
+        digest = hashlib.sha1(f"{status.st_size} {path.suffix == '.gz' or status.st_mtime_ns}".encode())
+        digest.update(file.read(_ENDS_BYTES))
+        file.seek(max(0, status.st_size - _ENDS_BYTES))
+        digest.update(file.read())
+        return digest.hexdigest()
 
 
 def content_digest(path: Path) -> str:

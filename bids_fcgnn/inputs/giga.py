@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from bids_fcgnn.inputs.selection import Candidate, entities_of, func_folders, run_entities
+from bids_fcgnn.inputs.names import Candidate, entities_of, func_folders, run_entities
 from bids_fcgnn.inputs.sidecars import sidecar_number
 from bids_fcgnn.records import Acquisition, Run
 

@@ -1,21 +1,22 @@
-"""Telling which layout INPUT has, and reading a run of any of them."""
+"""Telling which layout INPUT has, and what it holds."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import NDArray
-
-from bids_fcgnn.errors import DataError, NoInputError, UsageError, listing, suggest
-from bids_fcgnn.inputs import abide, giga, xcpd
+from bids_fcgnn.errors import NoInputError, UsageError, listing, suggest
+from bids_fcgnn.inputs import abide, fmriprep, giga, hcp, xcpd
+from bids_fcgnn.inputs.confounds import Confounds
 from bids_fcgnn.inputs.description import dataset_identity, is_simulated
 from bids_fcgnn.inputs.files import reading
-from bids_fcgnn.inputs.selection import Candidate, gather_runs, select
-from bids_fcgnn.inputs.series import read_series
-from bids_fcgnn.records import Acquisition, Dataset, Origin, Run, RunSignals
+from bids_fcgnn.inputs.names import RAW, Candidate, func_folders, person_folders
+from bids_fcgnn.inputs.selection import Wishes, gather_runs, is_rest, select
+from bids_fcgnn.records import Acquisition, Dataset, Origin, Run, person_of
 from bids_fcgnn.settings import Signal
+from bids_fcgnn.timeseries.strategies import DEFAULT_STRATEGY, STRATEGIES
 
+#: How many people, spread over the dataset, settle its variant. Each job can afford to look at that many.
+DECIDING_PEOPLE = 40
 # Schaefer's 100, 500 and 1000 regions, as the pipelines name them.
 PREFERRED_ATLASES = (
     ("4S156Parcels", "4S556Parcels", "4S1056Parcels"),
@@ -28,32 +29,76 @@ PREFERRED_ATLASES = (
 @dataclass(frozen=True)
 class Layout:
     looks_for: str
+    #: The names of the folders that may be people's, found without opening them.
+    people: Callable[[Path], list[str]]
     find: Callable[[Path, Sequence[str]], list[Candidate]]
     acquisition: Callable[[Run], Acquisition]
+    confounds: Callable[[Run], Confounds | None] = lambda _: None
+    own_tables: Callable[[Path], list[Path]] = lambda _: []
     identity: str | None = None
 
 
 LAYOUTS = {
-    "xcpd": Layout(xcpd.LOOKS_FOR, xcpd.find, xcpd.acquisition),
-    "giga": Layout(giga.LOOKS_FOR, giga.find, giga.acquisition),
-    "abide": Layout(abide.LOOKS_FOR, abide.find, abide.acquisition, abide.IDENTITY),
+    "fmriprep": Layout(fmriprep.LOOKS_FOR, fmriprep.people, fmriprep.find, fmriprep.acquisition, fmriprep.confounds),
+    "hcp": Layout(hcp.LOOKS_FOR, hcp.people, hcp.find, hcp.acquisition, hcp.confounds, hcp.own_tables, hcp.IDENTITY),
+    "xcpd": Layout(xcpd.LOOKS_FOR, xcpd.people, xcpd.find, xcpd.acquisition),
+    "giga": Layout(giga.LOOKS_FOR, person_folders, giga.find, giga.acquisition),
+    "abide": Layout(
+        abide.LOOKS_FOR,
+        abide.people,
+        abide.find,
+        abide.acquisition,
+        own_tables=abide.own_tables,
+        identity=abide.IDENTITY,
+    ),
 }
 
 
-def discover(root: Path, input_type: str, participants: Sequence[str], signal: Signal) -> Dataset | None:
+def discover(
+    root: Path, input_type: str, participants: Sequence[str], signal: Signal, wishes: Wishes | None = None
+) -> Dataset | None:
     """Return the selected runs of these people (or of all), or None if INPUT has no scan of theirs."""
+    wishes = wishes or Wishes()
     with reading(root):
         found = {name: files for name in _tried(input_type) if (files := LAYOUTS[name].find(root, participants))}
-    if len(found) > 1:
-        raise UsageError(f"{root} holds several layouts: {listing(found)}. Choose one with --input-type.")
-    if not found:
-        return None
-    [(layout, candidates)] = found.items()
-    chosen, unselected = select(candidates, signal)
-    tasks = {task.casefold() for task in signal.task_id or [chosen[0].entities.get("task", "rest")]}
-    task = "+".join(sorted({"rest" if task.startswith("rest") else task for task in tasks}))
-    origin = Origin(layout, chosen[0].space, chosen[0].denoising, task, is_simulated(root))
-    return Dataset(origin, gather_runs(chosen), unselected, dataset_identity(root) or LAYOUTS[layout].identity)
+        if len(found) > 1:
+            raise UsageError(f"{root} holds several layouts: {listing(found)}. Choose one with --input-type.")
+        if not found:
+            return None
+        [(name, own)] = found.items()
+        layout, asked = LAYOUTS[name], {one.participant for one in own}
+        folders = layout.people(root)
+        deciding = {folders[index * len(folders) // DECIDING_PEOPLE] for index in range(DECIDING_PEOPLE) if folders}
+        others = layout.find(root, sorted(deciding - asked)) if participants and deciding - asked else []
+    selection = select(_of_one_kind([*own, *others], wishes), signal, wishes, deciding)
+    runs = {
+        case: own
+        for case, own in gather_runs(selection.chosen, selection.other_variants).items()
+        if person_of(case) in asked
+    }
+    left_out = {case: reason for case, reason in selection.left_out.items() if person_of(case) in asked}
+    first = selection.chosen[0]
+    tasks = {task.casefold() for task in signal.task_id or [first.entities.get("task", "rest")]}
+    task = "+".join(sorted({"rest" if is_rest(task) else task for task in tasks}))
+    denoising = _strategy(selection.chosen, signal) if first.denoising == RAW else first.denoising
+    scrubbing = STRATEGIES[denoising].fd_thresh if first.is_scan and denoising in STRATEGIES else None
+    fd_thresh = scrubbing if signal.fd_thresh is None else signal.fd_thresh or None
+    origin = Origin(name, first.space, denoising, task, is_simulated(root), fd_thresh)
+    return Dataset(origin, runs, left_out, dataset_identity(root) or layout.identity, first.is_scan)
+
+
+def _of_one_kind(candidates: Sequence[Candidate], wishes: Wishes) -> list[Candidate]:
+    """Where there are both series and scans, the series serve if they are on the atlases that are wanted."""
+    held = {one.content.casefold() for one in candidates if not one.is_scan}
+    takes_scans = bool(wishes.atlas_files) or not held >= {name.casefold() for name in wishes.atlases}
+    return [one for one in candidates if one.is_scan == takes_scans] or list(candidates)
+
+
+def _strategy(chosen: Sequence[Candidate], signal: Signal) -> str:
+    """Where any run has confounds, one that has none is at fault, and is not a reason to leave all of them raw."""
+    if signal.denoise_strategy != "auto":
+        return signal.denoise_strategy
+    return DEFAULT_STRATEGY if any("confounds" in one.companions for one in chosen) else "none"
 
 
 def _tried(input_type: str) -> list[str]:
@@ -65,9 +110,22 @@ def nothing_found(root: Path, input_type: str) -> NoInputError:
         return NoInputError(f"INPUT {root} is not a folder. In a container, mount it and give its path inside.")
     with reading(root):
         holds = listing(sorted(path.name for path in root.iterdir()), 6) or "nothing"
+        names = [path.name for files in func_folders(root, person_folders(root)[:DECIDING_PEOPLE]) for path in files]
+        derivatives = sorted(root.glob("derivatives/*/"))
+    if any(name.endswith(("_bold.nii", "_bold.nii.gz")) and "_desc-" not in name for name in names):
+        remedy = f"Give the pipeline's folder as INPUT: {listing(derivatives)}. Or run" if derivatives else "Run"
+        return NoInputError(
+            f"{root} is a raw BIDS dataset: its scans are in native space, and not preprocessed. {remedy} fMRIPrep on"
+            " it, with --cifti-output or --output-spaces MNI152NLin6Asym, and give what that writes."
+        )
+    minimal = (
+        " If fMRIPrep ran with --level minimal, run it with --level full."
+        if any("boldref" in one for one in names)
+        else ""
+    )
     return NoInputError(
         f"No usable input in {root}. Looked for {'; '.join(LAYOUTS[name].looks_for for name in _tried(input_type))}."
-        f" The folder holds {holds}. Give the folder that one of those pipelines wrote."
+        f" The folder holds {holds}. Give the folder that one of those pipelines wrote.{minimal}"
     )
 
 
@@ -85,30 +143,3 @@ def choose_atlases(asked: Sequence[str], held: Sequence[str]) -> tuple[str, ...]
         if name.casefold() not in spellings:
             raise UsageError(f"--atlas: there are no series on the atlas {name!r}. {suggest(name, held)}")
     return tuple(dict.fromkeys(spellings[name.casefold()] for name in asked))
-
-
-def read_run(layout: str, run: Run, atlases: Sequence[str], signal: Signal) -> RunSignals:
-    """Read a run's series on those of the atlases that it has."""
-    acquisition = LAYOUTS[layout].acquisition(run)
-    tables = {atlas: read_series(run.series[atlas]) for atlas in atlases if atlas in run.series}
-    series = {atlas: _censor(values, acquisition, run.series[atlas]) for atlas, (_, values) in tables.items()}
-    if len({len(values) for values in series.values()}) > 1:
-        lengths = listing(f"{len(values)} in {run.series[atlas]}" for atlas, values in series.items())
-        raise DataError(f"The series of {run.name} differ in their volumes: {lengths}. Copy the short file again.")
-    regions = {atlas: names for atlas, (names, _) in tables.items()}
-    return RunSignals(series, regions, acquisition.repetition_time or signal.repetition_time, acquisition.mean_fd)
-
-
-def _censor(values: NDArray[np.float64], acquisition: Acquisition, path: Path) -> NDArray[np.float64]:
-    """Give a row to every volume, whether the pipeline dropped the censored ones or left them interpolated."""
-    censored = acquisition.censored
-    if censored is None:
-        return values
-    if len(values) not in (len(censored), np.sum(~censored)):
-        raise DataError(
-            f"{path} has {len(values)} rows, but its outliers table has {len(censored)} volumes, {np.sum(~censored)}"
-            " of them kept. Copy both files again."
-        )
-    full = np.full((len(censored), values.shape[1]), np.nan)
-    full[~censored] = values[~censored] if len(values) == len(censored) else values
-    return full

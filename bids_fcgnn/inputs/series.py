@@ -1,4 +1,4 @@
-"""Files of numbers under a header: region series, and the motion tables beside them."""
+"""Files of region series."""
 
 import csv
 import re
@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.inputs.files import read_text
-from bids_fcgnn.inputs.tables import plain_name, read_tables
-from bids_fcgnn.inputs.values import Cell, as_numbers, is_missing
+from bids_fcgnn.inputs.values import is_missing
 
 MOST_REGIONS = 5000
 REMEDY = "Copy or make the file again, or move it out of INPUT."
@@ -79,15 +78,3 @@ def _row(place: str, line: str, separator: str, width: int) -> list[float]:
                 raise DataError(f"{place}, holds {cell[:40]!r}, which is not a number. {REMEDY}") from error
             values.append(np.nan)
     return values
-
-
-def read_trace(path: Path, *names: str) -> NDArray[np.float64] | None:
-    """Return the first of the named columns that a table has, with NaN where it is missing."""
-    wanted = [plain_name(name) for name in names]
-    for table in read_tables(path, lambda name: plain_name(name) in wanted):
-        columns = [plain_name(name) for name in table.columns]
-        index = next(columns.index(name) for name in wanted if name in columns)
-        cells = {str(row.line): Cell(table.cell(row, index), f"{path}, line {row.line}") for row in table.rows}
-        numbers = as_numbers({line: cell for line, cell in cells.items() if not is_missing(cell.text)}, names[0])
-        return np.array([numbers.get(line, np.nan) for line in cells])
-    return None

@@ -5,10 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError
-from bids_fcgnn.inputs.selection import Candidate, entities_of, func_folders, run_entities
-from bids_fcgnn.inputs.series import read_trace
+from bids_fcgnn.inputs.confounds import DISPLACEMENT, read_confounds
+from bids_fcgnn.inputs.names import Candidate, entities_of, func_folders, person_folders, run_entities
 from bids_fcgnn.inputs.sidecars import sidecar_number
 from bids_fcgnn.records import Acquisition, Run
 
@@ -17,9 +18,17 @@ _SERIES = re.compile(r".*_(atlas|seg)-[^_]+(_(cohort|den|res)-[^_]+)*(_stat-mean
 _COMPANIONS = {"outliers": "_outliers.tsv", "motion": "_motion.tsv", "sidecar": "_desc-denoised_bold.json"}
 
 
+def _top(root: Path) -> Path:
+    return root / "xcp_d" if (root / "xcp_d").is_dir() else root
+
+
+def people(root: Path) -> list[str]:
+    return person_folders(_top(root))
+
+
 def find(root: Path, participants: Sequence[str]) -> list[Candidate]:
     found = []
-    for files in func_folders(root / "xcp_d" if (root / "xcp_d").is_dir() else root, participants):
+    for files in func_folders(_top(root), participants):
         named = {path: entities_of(path) for path in files}
         series = [path for path in files if _SERIES.fullmatch(path.name)]
         runs = [run_entities(named[path]) for path in series]
@@ -52,17 +61,22 @@ def _companions(entities: Mapping[str, str], named: Mapping[Path, Mapping[str, s
 
 def acquisition(run: Run) -> Acquisition:
     files = run.companions
-    censored = mean_fd = None
+    censored = mean_fd = trace = None
     if "outliers" in files:
-        flags = read_trace(files["outliers"], "denoising", "framewise_displacement")
+        flags = _first_column(files["outliers"], "denoising", DISPLACEMENT)
         if flags is None or not np.isin(flags, (0, 1)).all():
             raise DataError(
                 f"{files['outliers']} must flag each volume 0 or 1 under framewise_displacement. Copy it again."
             )
         censored = flags == 1
     if "motion" in files:
-        trace = read_trace(files["motion"], "framewise_displacement_filtered", "framewise_displacement")
+        trace = _first_column(files["motion"], f"{DISPLACEMENT}_filtered", DISPLACEMENT)
         if trace is None or not np.isfinite(trace).any():
             raise DataError(f"{files['motion']} has no values under framewise_displacement. Copy it again.")
         mean_fd = float(np.nanmean(trace))
-    return Acquisition(sidecar_number(files.get("sidecar"), "RepetitionTime") or None, mean_fd, censored)
+    return Acquisition(sidecar_number(files.get("sidecar"), "RepetitionTime") or None, mean_fd, censored, trace)
+
+
+def _first_column(path: Path, *names: str) -> NDArray[np.float64] | None:
+    table = read_confounds(path)
+    return next((table[name] for name in names if name in table), None)

@@ -17,7 +17,16 @@ models/      trained models, for fcgnn --trained-model
 logs/        each command's log and settings
 """
 # What BIDS does not define yet.
-IGNORED = ("*_timeseries.*", "*_relmat.*", "sub-*_scores.*", "features", "group", "models", "sub-*/logs")
+IGNORED = (
+    "*_timeseries.*",
+    "*_relmat.*",
+    "sub-*_scores.*",
+    "sub-*_runs.tsv",
+    "features",
+    "group",
+    "models",
+    "sub-*/logs",
+)
 
 
 def check_ownership(tree: OutputTree) -> None:
@@ -34,7 +43,7 @@ def check_ownership(tree: OutputTree) -> None:
         raise UsageError(f"{tree.root} holds a dataset that fcgnn did not make. Give a new folder as OUTPUT.")
 
 
-def write_root_files(tree: OutputTree) -> None:
+def write_root_files(tree: OutputTree, by_session: bool) -> None:
     description = {
         "Name": "fcgnn derivatives",
         "BIDSVersion": "1.10.0",
@@ -43,4 +52,6 @@ def write_root_files(tree: OutputTree) -> None:
     }
     write_json(tree.root / "dataset_description.json", description)
     write_bytes(tree.root / "README", README.encode())
-    write_bytes(tree.root / ".bidsignore", "".join(f"{line}\n" for line in IGNORED).encode())
+    # BIDS allows a phenotype table only one row for each person.
+    ignored = [*IGNORED, *(["fcgnn_scores.*"] if by_session else [])]
+    write_bytes(tree.root / ".bidsignore", "".join(f"{line}\n" for line in ignored).encode())

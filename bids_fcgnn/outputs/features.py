@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pack, read_arrays, read_note
-from bids_fcgnn.outputs.files import write_bytes
+from bids_fcgnn.outputs.files import remove, write_bytes
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.records import FeatureRecord, Origin, RunRecord
+from bids_fcgnn.records import FeatureRecord, Origin, RunRecord, person_of
 from bids_fcgnn.settings import Signal
 
 FORMAT_VERSION = 1
@@ -22,6 +22,10 @@ def write_features(tree: OutputTree, record: FeatureRecord, arrays: Mapping[str,
     """Store a record with its `connectome` and pooled `series`. A person who was left out has no arrays."""
     note = {"format_version": FORMAT_VERSION, **asdict(record)}
     write_bytes(tree.features(record.participant, record.atlas), pack(arrays, note))
+
+
+def remove_features(tree: OutputTree, participant: str, atlas: str, record: FeatureRecord | None) -> None:
+    remove([*(tree.root / name for name in (record.files if record else ())), tree.features(participant, atlas)])
 
 
 def read_records(tree: OutputTree, participant: str) -> dict[str, FeatureRecord | None]:
@@ -47,8 +51,8 @@ def _read_record(path: Path) -> FeatureRecord | None:
         }
         record = FeatureRecord(**note | nested)
         # Listed files are deleted when they go out of date, so they must be this person's own.
-        own = path.parents[1].name
-        inside = all(Path(name).parts[0] == own and ".." not in Path(name).parts for name in record.files)
+        own = path.name.partition("_atlas-")[0]
+        inside = all(Path(name).parts[0] == person_of(own) and ".." not in Path(name).parts for name in record.files)
         return record if inside and record.participant == own else None
     except NewerFormatError:
         raise
@@ -62,6 +66,8 @@ class Scale:
 
     atlas: str
     regions: tuple[str, ...]
+    #: The key of where they lie, if fcgnn applied the atlas.
+    outlines: str | None = None
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from filelock import FileLock
 from numpy.typing import NDArray
 
 from bids_fcgnn.errors import WriteError
+from bids_fcgnn.records import person_of, session_of
 
 MISSING = "n/a"
 _FORMULA = re.compile(r"[=@]|[+-](?![\d.]+(e[+-]?\d+)?$)", re.IGNORECASE)
@@ -93,6 +94,16 @@ def _lines(rows: Iterable[Sequence[object]]) -> str:
 
 def write_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     write_bytes(path, (_lines([columns]) + _lines(rows)).encode())
+
+
+def write_people_table(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write rows that start with a person. Where sessions are taken one by one, they get a column too."""
+    cases = [(str(first), rest) for first, *rest in rows]
+    if any(session_of(case) for case, _ in cases):
+        split = ([person_of(case), session_of(case), *rest] for case, rest in cases)
+        write_table(path, ["participant_id", "session_id", *columns], split)
+    else:
+        write_table(path, ["participant_id", *columns], ([case, *rest] for case, rest in cases))
 
 
 def read_own_table(path: Path) -> list[dict[str, str]]:

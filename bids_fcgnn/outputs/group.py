@@ -8,14 +8,14 @@ from typing import Any
 from bids_fcgnn import __version__
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format
-from bids_fcgnn.outputs.files import remove, write_json, write_table
+from bids_fcgnn.outputs.files import remove, write_json, write_people_table, write_table
 from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.outputs.scores import describe_target
 from bids_fcgnn.records import Figure, Result
 
 FORMAT_VERSION = 1
 FIGURE_COLUMNS = [field.name for field in fields(Figure)]
-PREDICTION_COLUMNS = ["participant_id", "model", "repeat", "fold", "observed", "predicted", "probability"]
+PREDICTION_COLUMNS = ["model", "repeat", "fold", "observed", "predicted", "probability"]
 
 
 @dataclass(frozen=True)
@@ -51,9 +51,9 @@ def read_analysis_record(tree: OutputTree, analysis: str) -> AnalysisRecord | No
 
 def write_result(tree: OutputTree, result: Result, predictions: Iterable[Sequence[object]]) -> None:
     folder, target = tree.group(result.analysis), describe_target(result.target, result.simulated)
-    write_table(folder / "predictions.tsv", PREDICTION_COLUMNS, predictions)
+    write_people_table(folder / "predictions.tsv", PREDICTION_COLUMNS, predictions)
     write_json(folder / "predictions.json", {"Target": target, "Validation": result.validation})
-    write_table(folder / "exclusions.tsv", ["participant_id", "reason"], sorted(result.exclusions.items()))
+    write_people_table(folder / "exclusions.tsv", ["reason"], sorted(result.exclusions.items()))
     by_site = [(site, *astuple(figure)) for site, figures in result.by_site.items() for figure in figures]
     for name, columns, rows in (
         ("metrics_by_site.tsv", ["site", *FIGURE_COLUMNS], by_site),

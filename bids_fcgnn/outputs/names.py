@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from bids_fcgnn.records import Run, key_of
+from bids_fcgnn.records import Run, key_of, person_of, session_of
 
 
 def analysis_name(column: str, label: str | None) -> str:
@@ -22,27 +22,40 @@ class OutputTree:
     root: Path
 
     def participants(self) -> list[str]:
-        return sorted(path.name for path in self.root.glob("sub-*") if path.is_dir())
+        """Return each person, and each session that was taken on its own."""
+        return [case for path in sorted(self.root.glob("sub-*/")) for case in self.cases_of(path.name)]
+
+    def cases_of(self, person: str) -> list[str]:
+        return [
+            person,
+            *(f"{person}_{path.parent.name}" for path in sorted(self.root.glob(f"{person}/ses-*/features/"))),
+        ]
+
+    def folder(self, participant: str) -> Path:
+        return self.root / person_of(participant) / (session_of(participant) or "")
 
     def timeseries(self, run: Run, atlas: str) -> Path:
         session = f"ses-{run.entities['ses']}" if "ses" in run.entities else ""
         return self.root / run.participant / session / "func" / f"{run.name}_atlas-{atlas}_stat-mean_timeseries.tsv"
 
     def connectome(self, participant: str, atlas: str) -> Path:
-        return self.root / participant / "func" / f"{participant}_atlas-{atlas}_stat-pearsoncorrelation_relmat.tsv"
+        return self.folder(participant) / "func" / f"{participant}_atlas-{atlas}_stat-pearsoncorrelation_relmat.tsv"
 
     def features(self, participant: str, atlas: str) -> Path:
-        return self.root / participant / "features" / f"{participant}_atlas-{atlas}_features.safetensors"
+        return self.folder(participant) / "features" / f"{participant}_atlas-{atlas}_features.safetensors"
 
     def stored_features(self, participant: str) -> list[Path]:
         pattern = self.features(participant, "*")
         return sorted(pattern.parent.glob(pattern.name))
 
     def applied_models(self, participant: str) -> Path:
-        return self.root / participant / "features" / f"{participant}_predictions.json"
+        return self.folder(participant) / "features" / f"{participant}_predictions.json"
 
     def scores(self, participant: str) -> Path:
-        return self.root / participant / f"{participant}_scores.tsv"
+        return self.folder(participant) / f"{participant}_scores.tsv"
+
+    def runs(self, participant: str) -> Path:
+        return self.folder(participant) / f"{participant}_runs.tsv"
 
     @property
     def cohort_scores(self) -> Path:
@@ -72,10 +85,10 @@ class OutputTree:
         return self.model(analysis, model) / f"fold_{key}.safetensors"
 
     def logs(self, participant: str | None) -> Path:
-        return self.root / (participant or "") / "logs"
+        return self.root / person_of(participant or "") / "logs"
 
     def work(self, participant: str | None) -> Path:
-        return self.root / (participant or "") / ".work"
+        return self.root / person_of(participant or "") / ".work"
 
     def lock(self, analysis: str | None) -> Path:
         """The lock of one analysis, or of the scores that all analyses share."""

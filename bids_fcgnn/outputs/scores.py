@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, fields
 from typing import Any
 
-from bids_fcgnn.outputs.files import MISSING, cell, read_own_table, remove, write_json, write_table
+from bids_fcgnn.outputs.files import MISSING, cell, read_own_table, remove, write_json, write_people_table, write_table
 from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.records import Score, Target
 
@@ -41,13 +41,17 @@ def update_scores(
     rows = [row for row in kept if row[0] != whole_target and (row[0], row[1]) not in replaced]
     rows += [[*map(cell, astuple(score))] for score in scores]
     if not rows:
-        remove([path, path.with_suffix(".json")])
+        remove_scores(tree, participant)
         return
     described = _described_targets(tree, participant) | dict(targets)
     sidecar = {name: {"Description": meaning} for name, meaning in MEANINGS.items()}
     listed = {name: described[name] for name in sorted({row[0] for row in rows} & described.keys())}
     write_json(path.with_suffix(".json"), {**sidecar, "Targets": listed})
     write_table(path, COLUMNS, sorted(rows))
+
+
+def remove_scores(tree: OutputTree, participant: str) -> None:
+    remove([tree.scores(participant), tree.scores(participant).with_suffix(".json")])
 
 
 def _described_targets(tree: OutputTree, participant: str) -> dict[str, Any]:
@@ -79,7 +83,7 @@ def write_cohort_scores(tree: OutputTree) -> None:
     columns = sorted(sidecar)
     write_json(path.with_suffix(".json"), {column: sidecar[column] for column in columns})
     rows = ([participant, *map(values.get, columns)] for participant, values in people.items())
-    write_table(path, ["participant_id", *columns], rows)
+    write_people_table(path, columns, rows)
 
 
 def read_applied(tree: OutputTree, participant: str) -> dict[str, Any]:

@@ -1,30 +1,55 @@
 """A person's time series and connectomes as BIDS tables."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from bids_fcgnn.outputs.files import write_json, write_matrix
-from bids_fcgnn.records import Origin, RunRecord
+from bids_fcgnn.graphs.networks import network_of
+from bids_fcgnn.outputs.files import write_json, write_matrix, write_table
+from bids_fcgnn.records import FeatureRecord, Origin, RunRecord
+
+RUN_COLUMNS = ("run", "repetition_time", "volumes", "dummy_scans", "volumes_kept", "regressors", "mean_fd", "exclusion")
+
+
+def write_runs(path: Path, records: Sequence[FeatureRecord]) -> list[Path]:
+    """Write what became of each of a person's runs, on any of the atlases."""
+    rows = []
+    for on_atlases in zip(*(record.runs for record in records), strict=True):
+        run = max(on_atlases, key=lambda one: one.frames)
+        reasons = "; ".join(dict.fromkeys(one.exclusion for one in on_atlases if one.exclusion))
+        facts = (run.repetition_time, run.frames, run.dummy_scans, run.frames_kept, run.regressors, run.mean_fd)
+        rows.append((run.name, *facts, reasons))
+    write_table(path, RUN_COLUMNS, rows)
+    return [path]
 
 
 def write_timeseries(
-    path: Path, regions: tuple[str, ...], series: NDArray[np.float64], run: RunRecord, origin: Origin
+    path: Path,
+    regions: tuple[str, ...],
+    series: NDArray[np.float64],
+    coverage: NDArray[np.float64] | None,
+    run: RunRecord,
+    origin: Origin,
 ) -> list[Path]:
     """Write one run's series and its sidecar, and return their paths."""
     write_matrix(path, regions, series, "%.9g", square=False)
+    shares = {} if coverage is None else dict(zip(regions, coverage.round(3).tolist(), strict=True))
     sidecar = {
         "Description": "Region time series. Censored volumes and dead regions are n/a.",
         "InputLayout": origin.layout,
         "Space": origin.space,
         "Denoising": origin.denoising,
+        "FramewiseDisplacementThreshold": origin.fd_thresh,
         "Simulated": origin.simulated or None,
         "RepetitionTime": run.repetition_time,
         "MeanFramewiseDisplacement": run.mean_fd,
         "NumberOfVolumes": run.frames,
         "NumberOfVolumesKept": run.frames_kept,
+        "NumberOfDummyScans": run.dummy_scans,
         "Exclusion": run.exclusion,
+        "PartlyCoveredRegions": {name: share for name, share in shares.items() if share < 1} if shares else None,
     }
     write_json(path.with_suffix(".json"), {name: value for name, value in sidecar.items() if value is not None})
     return [path, path.with_suffix(".json")]
@@ -35,7 +60,7 @@ def write_connectome(
 ) -> list[Path]:
     """Write a person's connectome and its sidecar, and return their paths."""
     write_matrix(path, regions, matrix, "%.6f", square=True)
-    sidecar = {
+    sidecar: dict[str, object] = {
         "Measure": "Pearson correlation",
         "Description": "Runs were standardised one by one and joined in time. Dead regions are n/a.",
         "NumberOfVolumesKept": sum(run.frames_kept for run in runs if run.exclusion is None),
@@ -43,5 +68,7 @@ def write_connectome(
         "RunsLeftOut": {run.name: run.exclusion for run in runs if run.exclusion},
         "DeadRegions": [name for name, value in zip(regions, matrix.diagonal(), strict=True) if np.isnan(value)],
     }
+    if any(networks := [network_of(name) for name in regions]):
+        sidecar["Networks"] = networks
     write_json(path.with_suffix(".json"), sidecar)
     return [path, path.with_suffix(".json")]

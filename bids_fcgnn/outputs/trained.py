@@ -92,7 +92,7 @@ def read_model(folder: Path) -> TrainedModel:
         del content["fcgnn_version"]
         nested = {
             "target": Target(**content["target"] | {"classes": tuple(content["target"]["classes"])}),
-            "scales": tuple(Scale(scale["atlas"], tuple(scale["regions"])) for scale in content["scales"]),
+            "scales": tuple(Scale(**scale | {"regions": tuple(scale["regions"])}) for scale in content["scales"]),
             "origin": Origin(**content["origin"]),
             "repetition_times": tuple(content["repetition_times"]),
             "folds": tuple(FoldModel(**fold | {"held_out": tuple(fold["held_out"])}) for fold in content["folds"]),

@@ -12,6 +12,9 @@ PLANTED = {"diagnosis": ("SalVentAttn", "Default"), "age": ("Vis", "SomMot"), "s
 EFFECT = 0.17
 SITES = ("north", "south", "east")
 AUTOCORRELATION = 0.3
+#: Regions per network and hemisphere. The coarse atlas joins the fine one's regions in threes.
+FINE, JOINED = 6, 3
+REGION_NOISE = 1.3
 
 
 @dataclass(frozen=True)
@@ -67,10 +70,17 @@ def slow_noise(random: np.random.Generator, frames: int, signals: int) -> NDArra
     return np.asarray(lfilter([np.sqrt(1 - AUTOCORRELATION**2)], [1, -AUTOCORRELATION], white, axis=0))
 
 
-def network_signals(person: Person, random: np.random.Generator, frames: int) -> NDArray[np.float64]:
+def region_names(per_network: int) -> list[str]:
+    return [f"{side}_{name}_{n + 1}" for side in ("LH", "RH") for name in NETWORKS for n in range(per_network)]
+
+
+def region_signals(person: Person, random: np.random.Generator, frames: int) -> NDArray[np.float64]:
+    """Return the fine regions' signals: their network's, and something of their own."""
     values, vectors = np.linalg.eigh(person.coupling)
     root = (vectors * np.sqrt(values.clip(min=0.01))) @ vectors.T
-    return np.asarray(slow_noise(random, frames, len(NETWORKS)) @ root)
+    network_of = np.tile(np.repeat(np.arange(len(NETWORKS)), FINE), 2)
+    shared = (slow_noise(random, frames, len(NETWORKS)) @ root)[:, network_of]
+    return np.asarray(shared + REGION_NOISE * slow_noise(random, frames, len(network_of)))
 
 
 def head_motion(person: Person, random: np.random.Generator, frames: int) -> NDArray[np.float64]:

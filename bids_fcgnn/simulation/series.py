@@ -5,13 +5,10 @@ from pathlib import Path
 import numpy as np
 
 from bids_fcgnn.outputs.files import write_json, write_matrix, write_table
-from bids_fcgnn.simulation.cohort import NETWORKS, Person, draw_person, head_motion, network_signals, slow_noise
+from bids_fcgnn.simulation.cohort import FINE, JOINED, Person, draw_person, head_motion, region_names, region_signals
 from bids_fcgnn.simulation.dataset import start_dataset, write_participants
 
 REPETITION_TIME = 2.0
-#: Regions per network and hemisphere. The coarse atlas joins the fine one's regions in threes.
-FINE, JOINED = 6, 3
-REGION_NOISE = 1.3
 CENSORED_ABOVE_MM = 0.5
 
 
@@ -25,15 +22,9 @@ def write_series_cohort(root: Path, people: int, seed: int = 0) -> None:
     write_participants(root, drawn)
 
 
-def _region_names(per_network: int) -> list[str]:
-    return [f"{side}_{name}_{n + 1}" for side in ("LH", "RH") for name in NETWORKS for n in range(per_network)]
-
-
 def _write_run(folder: Path, person: Person, random: np.random.Generator) -> None:
     frames = int(random.integers(180, 240))
-    network_of = np.tile(np.repeat(np.arange(len(NETWORKS)), FINE), 2)
-    fine = network_signals(person, random, frames)[:, network_of]
-    fine += REGION_NOISE * slow_noise(random, frames, len(network_of))
+    fine = region_signals(person, random, frames)
     motion = head_motion(person, random, frames)
     censored = motion > CENSORED_ABOVE_MM
     # A jolt moves every region at once. The frames stay in the series, flagged, as in XCP-D's abcd mode.
@@ -41,7 +32,7 @@ def _write_run(folder: Path, person: Person, random: np.random.Generator) -> Non
     stem = f"{person.participant}_task-rest"
     for series, per_network in ((fine, FINE), (fine.reshape(frames, -1, JOINED).mean(axis=2), FINE // JOINED)):
         path = folder / f"{stem}_space-fsLR_seg-Sim{series.shape[1]}_stat-mean_timeseries.tsv"
-        write_matrix(path, _region_names(per_network), series, "%.4f", square=False)
+        write_matrix(path, region_names(per_network), series, "%.4f", square=False)
     write_table(folder / f"{stem}_motion.tsv", ["framewise_displacement"], motion.round(4)[:, None].tolist())
     write_table(folder / f"{stem}_outliers.tsv", ["framewise_displacement"], censored.astype(int)[:, None].tolist())
     write_json(folder / f"{stem}_space-fsLR_den-91k_desc-denoised_bold.json", {"RepetitionTime": REPETITION_TIME})

@@ -17,7 +17,7 @@ from bids_fcgnn.inputs.values import as_categories
 from bids_fcgnn.learning.folds import assign_folds, first_seen_codes, quantile_strata
 from bids_fcgnn.outputs.group import AnalysisRecord, read_analysis_record
 from bids_fcgnn.outputs.names import OutputTree, analysis_name
-from bids_fcgnn.records import Target
+from bids_fcgnn.records import Target, counted, person_of
 from bids_fcgnn.settings import Settings, flag_of, shown
 from bids_fcgnn.steps.background import SITE, Background
 
@@ -72,7 +72,7 @@ def design_analysis(
     participants = tuple(sorted(scans.keys() - exclusions.keys()))
     values = [observations.values[name] for name in participants]
     count = settings.cv_folds if given_folds is None else len({given_folds[name] for name in participants})
-    _check_size(target, values, count, exclusions)
+    _check_size(target, participants, values, count, exclusions)
     observed = np.array([target.classes.index(str(value)) for value in values] if target.classes else values)
     families, twins = family_codes(participants, background.families, scans)
     if given_folds is None:
@@ -94,11 +94,12 @@ def design_analysis(
 def family_codes(
     participants: Sequence[str], families: Mapping[str, str], scans: Mapping[str, Collection[str]]
 ) -> tuple[NDArray[np.intp], list[list[str]]]:
-    """Number the families. People with the same scan count as one family, and are also returned."""
+    """Number the families. A person's sessions are one, and so are people with the same scan, who are also returned."""
     by_family, by_scan = defaultdict(list), defaultdict(list)
     for name in participants:
+        by_family["person", person_of(name)].append(name)
         if name in families:
-            by_family[families[name]].append(name)
+            by_family["family", families[name]].append(name)
         for fingerprint in sorted(scans[name]):
             by_scan[fingerprint].append(name)
     linked = DisjointSet(participants)
@@ -109,12 +110,18 @@ def family_codes(
     return first_seen_codes(np.array([linked[name] for name in participants])), [list(names) for names in twins]
 
 
-def _check_size(target: Target, values: Sequence[float | str], folds: int, exclusions: Mapping[str, str]) -> None:
+def _check_size(
+    target: Target,
+    participants: Sequence[str],
+    values: Sequence[float | str],
+    folds: int,
+    exclusions: Mapping[str, str],
+) -> None:
     reasons = [f"{count} with '{reason}'" for reason, count in Counter(exclusions.values()).most_common()]
     left_out = f" Left out: {listing(reasons, 3)}." if reasons else ""
-    if len(values) < FEWEST_PEOPLE:
+    if (people := len(set(map(person_of, participants)))) < FEWEST_PEOPLE:
         raise DataError(
-            f"Only {len(values)} people have both a usable scan and a value of {target.column}, and cross-validation"
+            f"Only {people} people have both a usable scan and a value of {target.column}, and cross-validation"
             f" needs at least {FEWEST_PEOPLE}.{left_out} Add people, or score these with --trained-model."
         )
     sizes = Counter(values)
@@ -151,6 +158,12 @@ def _check_given_folds(
     if len({folds[name] for name in participants}) < 2:
         raise DataError(f"--fold-column {column} has one value for everyone. It needs at least two folds.")
     first_of: dict[str, str] = {}
+    for name in participants:
+        if folds[other := first_of.setdefault(person_of(name), name)] != folds[name]:
+            raise DataError(
+                f"--fold-column {column} splits a person: {other} and {name}. Put their sessions in one fold."
+            )
+    first_of = {}
     for name in (name for name in participants if name in background.families):
         relative = first_of.setdefault(background.families[name], name)
         if folds[relative] != folds[name]:
@@ -177,8 +190,10 @@ def _warnings(
     participants: Sequence[str], background: Background, twins: list[list[str]], settings: Settings
 ) -> list[str]:
     warnings = []
-    if len(participants) < FEW_PEOPLE:
-        warnings.append(f"With {len(participants)} people (under {FEW_PEOPLE}) the figures are very uncertain.")
+    if len(set(map(person_of, participants))) < FEW_PEOPLE:
+        warnings.append(f"With {counted(participants)} (under {FEW_PEOPLE}) the figures are very uncertain.")
+    if (settings.family_column or "").casefold() == "none":
+        warnings.append("Families were ignored (--family-column none). If anyone is related, the figures are inflated.")
     if twins:
         effect = "Across folds, that inflates the figures." if settings.fold_column else "They are kept in one fold."
         warnings.append(f"Some people have the same scan: {listing(' and '.join(names) for names in twins)}. {effect}")
@@ -198,6 +213,7 @@ def design_of(settings: Settings, target: Target, background: Background) -> dic
         "task_kind": target.task,
         "atlas": sorted(settings.atlas),
         "participant_label": sorted(settings.participant_label),
+        **({"session_label": sessions} if (sessions := list(settings.signal.get("session_label", ()))) else {}),
         "fold_column": settings.fold_column and plain_name(settings.fold_column),
         "family_column": background.family_column and plain_name(background.family_column),
         **({} if settings.fold_column else drawn | {"site_column": site and plain_name(site.column)}),

@@ -1,28 +1,31 @@
 """The participant level's work: from a person's runs to their series, connectomes and stored features."""
 
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.graphs.connectome import pearson
-from bids_fcgnn.inputs.files import content_digest, is_broken_link
-from bids_fcgnn.inputs.layouts import read_run
+from bids_fcgnn.inputs.atlases import AtlasSource
+from bids_fcgnn.inputs.files import content_digest, is_broken_link, scan_digest
 from bids_fcgnn.outputs.arrays import NewerFormatError
-from bids_fcgnn.outputs.features import read_records, write_features
+from bids_fcgnn.outputs.features import read_records, remove_features, write_features
 from bids_fcgnn.outputs.files import remove
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.outputs.signals import write_connectome, write_timeseries
-from bids_fcgnn.records import Dataset, FeatureRecord, Run, RunRecord, RunSignals, key_of
+from bids_fcgnn.outputs.scores import remove_scores
+from bids_fcgnn.outputs.signals import write_connectome, write_runs, write_timeseries
+from bids_fcgnn.records import Dataset, FeatureRecord, Run, RunSignals, digest_of, key_of, person_of, session_of
 from bids_fcgnn.settings import Signal
-from bids_fcgnn.timeseries.pooling import blank_dead_regions, kept_frames, pool
+from bids_fcgnn.steps.runs import align, describe, exclusion_of
+from bids_fcgnn.steps.signals import scan_signals, series_signals
+from bids_fcgnn.timeseries.pooling import pool
 
 #: Raise this when a correction changes the features, so that stored ones are made again.
 METHOD = 1
-FEWEST_FRAMES = 10
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,8 @@ class FeatureJob:
     dataset: Dataset
     signal: Signal
     atlases: tuple[str, ...]
+    #: For scans, the files of each atlas. Stored features hold without them.
+    sources: Mapping[str, AtlasSource] = field(default_factory=dict)
 
     def only(self, participants: Sequence[str]) -> "FeatureJob":
         runs = {name: self.dataset.runs[name] for name in participants if name in self.dataset.runs}
@@ -53,123 +58,115 @@ class FeatureJob:
         return failures
 
     def is_done(self, participant: str) -> bool:
-        records = read_records(self.tree, participant)
-        return all(self._holds(records.get(atlas)) for atlas in self.atlases)
+        records, key_on = read_records(self.tree, participant), self._source_keys(participant)
+        return all(self._holds(records.get(atlas), key_on) for atlas in self.atlases)
 
-    def _holds(self, record: FeatureRecord | None) -> bool:
+    def _source_keys(self, participant: str) -> Callable[[str], str]:
+        """Return what gives the key of a person's input files for an atlas. A scan serves all, and is opened once."""
+        runs = self.dataset.runs.get(participant, ())
+        scans = {path for run in runs for path in run.scans.values()}
+
+        @cache
+        def digest(path: Path) -> str:
+            return scan_digest(path) if path in scans else content_digest(path)
+
+        return lambda atlas: key_of(
+            METHOD, {run.name: {role: digest(path) for role, path in run.files(atlas).items()} for run in runs}
+        )
+
+    def _holds(self, record: FeatureRecord | None, key_on: Callable[[str], str]) -> bool:
         if record is None or not all((self.tree.root / name).is_file() for name in record.files):
             return False
         if (record.signal, record.origin, record.identity) != (self.signal, self.dataset.origin, self.dataset.identity):
             return False
+        if (source := self.sources.get(record.atlas)) and record.regions:
+            atlas = source.load()
+            if (record.outlines, record.regions) != (atlas.outlines, atlas.names):
+                return False
         runs = self.dataset.runs.get(record.participant, ())
         # DataLad users drop a file's content once it is processed, and keep the link.
         if any(is_broken_link(path) for run in runs for path in run.files(record.atlas).values()):
             return [run.name for run in runs] == [run.name for run in record.runs]
         try:
-            return record.sources == _sources(runs, record.atlas)
+            return record.sources == key_on(record.atlas)
         except DataError:
             return False
 
+    def _read(self, run: Run) -> RunSignals | None:
+        if run.scans:
+            return scan_signals(run, self.dataset.origin, self.sources, self.signal)
+        return series_signals(run, self.dataset.origin, self.atlases, self.signal)
+
     def _make(self, participant: str) -> None:
-        runs = self.dataset.runs.get(participant, ())
+        tree, dataset, runs = self.tree, self.dataset, self.dataset.runs.get(participant, ())
         # All is read and checked before anything is written, so a bad file leaves earlier outputs whole.
-        sources = {atlas: _sources(runs, atlas) for atlas in self.atlases}
-        signals = [read_run(self.dataset.origin.layout, run, self.atlases, self.signal) for run in runs]
-        aligned = {atlas: _align(runs, signals, atlas) for atlas in self.atlases}
-        earlier = read_records(self.tree, participant)
-        outdated = [atlas for atlas, record in earlier.items() if atlas not in aligned and not self._holds(record)]
+        key_on = self._source_keys(participant)
+        keys = {atlas: key_on(atlas) for atlas in self.atlases}
+        signals = [self._read(run) for run in runs]
+        aligned = {atlas: align(runs, signals, atlas) for atlas in self.atlases}
+        earlier = read_records(tree, participant)
+        self._remove_outdated(participant, earlier, key_on)
+        records = []
         for atlas, (regions, series) in aligned.items():
             described = tuple(
-                _describe(run, own, series.get(run.name), atlas, self.signal)
+                describe(run, own, series.get(run.name), atlas, self.signal)
                 for run, own in zip(runs, signals, strict=True)
             )
-            exclusion = self.dataset.unselected.get(participant) or _exclusion(described, self.signal)
-            origin, identity = self.dataset.origin, self.dataset.identity
             record = FeatureRecord(
-                participant, atlas, sources[atlas], self.signal, origin, identity, regions, described
+                participant,
+                atlas,
+                keys[atlas],
+                self.signal,
+                dataset.origin,
+                dataset.identity,
+                regions,
+                described,
+                exclusion=dataset.unselected.get(participant) or exclusion_of(described, self.signal),
+                outlines=self.sources[atlas].load().outlines if self.sources else None,
             )
-            self._write(replace(record, exclusion=exclusion), runs, series, earlier.get(atlas))
-        for atlas in outdated:
-            files = old.files if (old := earlier[atlas]) else ()
-            remove([*(self.tree.root / name for name in files), self.tree.features(participant, atlas)])
+            records.append(record)
+        shared = write_runs(tree.runs(participant), records)
+        for record in records:
+            self._write(record, signals, aligned[record.atlas][1], shared, earlier.get(record.atlas))
+
+    def _remove_outdated(
+        self, participant: str, earlier: Mapping[str, FeatureRecord | None], key_on: Callable[[str], str]
+    ) -> None:
+        """Remove features on other atlases that no longer hold, and those of the other way to treat sessions."""
+        for atlas, record in earlier.items():
+            if atlas not in self.atlases and not self._holds(record, key_on):
+                remove_features(self.tree, participant, atlas, record)
+        for case in self.tree.cases_of(person_of(participant)):
+            if bool(session_of(case)) != bool(session_of(participant)):
+                for atlas, record in read_records(self.tree, case).items():
+                    remove_features(self.tree, case, atlas, record)
+                remove_scores(self.tree, case)
 
     def _write(
         self,
         record: FeatureRecord,
-        runs: Sequence[Run],
+        signals: Sequence[RunSignals | None],
         series: Mapping[str, NDArray[np.float64]],
+        shared: Sequence[Path],
         earlier: FeatureRecord | None,
     ) -> None:
-        tree, written, arrays = self.tree, [], {}
-        for run, described in zip(runs, record.runs, strict=True):
-            if run.name in series:
-                path = tree.timeseries(run, record.atlas)
-                written += write_timeseries(path, record.regions, series[run.name], described, record.origin)
+        tree, written, arrays = self.tree, list(shared), {}
+        for run, own, described in zip(
+            self.dataset.runs.get(record.participant, ()), signals, record.runs, strict=True
+        ):
+            if own and run.name in series:
+                path, coverage = tree.timeseries(run, record.atlas), own.coverage.get(record.atlas)
+                written += write_timeseries(path, record.regions, series[run.name], coverage, described, record.origin)
         if record.exclusion is None:
             pooled = pool([series[run.name] for run in record.kept_runs])
             matrix = pearson(pooled)
             path = tree.connectome(record.participant, record.atlas)
             written += write_connectome(path, record.regions, matrix, record.runs)
             arrays = {"connectome": matrix.astype(np.float32), "series": pooled.astype(np.float32)}
-            record = replace(record, content=key_of(record.regions, *map(_digest, arrays.values())))
+            record = replace(record, content=key_of(record.regions, *map(digest_of, arrays.values())))
         record = replace(record, files=tuple(path.relative_to(tree.root).as_posix() for path in written))
         if earlier:
             remove(tree.root / name for name in set(earlier.files) - set(record.files))
             if earlier.content != record.content:
-                remove([tree.scores(record.participant), tree.scores(record.participant).with_suffix(".json")])
+                remove_scores(tree, record.participant)
         write_features(tree, record, arrays)
-
-
-def _sources(runs: Sequence[Run], atlas: str) -> str:
-    digests = {run.name: {role: content_digest(path) for role, path in run.files(atlas).items()} for run in runs}
-    return key_of(METHOD, digests)
-
-
-def _digest(array: NDArray[np.floating]) -> str:
-    return hashlib.sha1(np.nan_to_num(array, nan=np.inf).tobytes()).hexdigest()[:20]
-
-
-def _align(
-    runs: Sequence[Run], signals: Sequence[RunSignals], atlas: str
-) -> tuple[tuple[str, ...], dict[str, NDArray[np.float64]]]:
-    """Return an atlas's regions, and each run's series with its columns in that order."""
-    regions: tuple[str, ...] = ()
-    series = {}
-    for run, own in zip(runs, signals, strict=True):
-        if atlas in own.series:
-            regions = regions or own.regions[atlas]
-            columns = {name: index for index, name in enumerate(own.regions[atlas])}
-            if columns.keys() != set(regions):
-                raise DataError(
-                    f"{run.series[atlas]} has other regions than {run.participant}'s first run ({len(columns)} against"
-                    f" {len(regions)}). Extract all runs with the same atlas."
-                )
-            series[run.name] = blank_dead_regions(own.series[atlas][:, [columns[name] for name in regions]])
-    return regions, series
-
-
-def _describe(run: Run, own: RunSignals, series: NDArray[np.float64] | None, atlas: str, signal: Signal) -> RunRecord:
-    if series is None:
-        return RunRecord(run.name, exclusion=f"no series on the atlas {atlas}")
-    kept, alive = kept_frames(own.series[atlas]), np.asarray(np.isfinite(series).any(axis=0))
-    exclusion = None
-    if own.mean_fd is not None and own.mean_fd > signal.max_mean_fd:
-        exclusion = f"mean framewise displacement {own.mean_fd:.3g} mm is above --max-mean-fd {signal.max_mean_fd:g}"
-    elif kept.sum() < FEWEST_FRAMES:
-        exclusion = f"{kept.sum()} volumes are left, and a connectome needs {FEWEST_FRAMES}"
-    elif 2 * alive.sum() < len(alive):
-        exclusion = f"only {alive.sum()} of the {len(alive)} regions of {atlas} have signal"
-    fingerprint = None if exclusion else _digest(series[kept].astype(np.float32))
-    return RunRecord(run.name, len(series), int(kept.sum()), own.repetition_time, own.mean_fd, fingerprint, exclusion)
-
-
-def _exclusion(runs: Sequence[RunRecord], signal: Signal) -> str | None:
-    kept = [run for run in runs if run.exclusion is None]
-    if not kept:
-        return "no usable run: " + "; ".join(dict.fromkeys(str(run.exclusion) for run in runs))
-    if len(kept) < signal.min_runs:
-        return f"{len(kept)} usable runs, fewer than --min-runs {signal.min_runs}"
-    seconds = [run.frames_kept * run.repetition_time for run in kept if run.repetition_time]
-    if len(seconds) == len(kept) and round(sum(seconds), 6) < signal.min_time:
-        return f"{sum(seconds):g} s of scan are left, less than --min-time {signal.min_time:g}"
-    return None

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bids_fcgnn.errors import DataError, listing
 from bids_fcgnn.outputs.features import Scale, StoredCohort, read_records
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.records import FeatureRecord, Origin, key_of
+from bids_fcgnn.records import FeatureRecord, Origin, key_of, person_of
 from bids_fcgnn.settings import Signal, flag_of, shown
 
 T = TypeVar("T", bound=Hashable)
@@ -40,7 +40,7 @@ class People:
     def marks(self, participant: str, family: str | None) -> set[str]:
         """Return the digests by which a trained model knows a person, or their relative, again."""
         identity = self.record(participant).identity
-        names = [("person", participant), ("family", family)] if identity else []
+        names = [("person", person_of(participant)), ("family", family)] if identity else []
         return self.fingerprints(participant) | {key_of(identity, kind, name)[:20] for kind, name in names if name}
 
     def repetition_times(self, participants: Collection[str]) -> tuple[float, ...]:
@@ -63,7 +63,9 @@ class People:
                     f" against {len(regions)}, differing in {listing(sorted(set(theirs) ^ set(regions)), 3)}."
                     " Extract their series with the same atlas, or move them out of INPUT."
                 )
-            scales.append(Scale(atlas, regions))
+            outlines = [(name, own[atlas].outlines) for name, own in self.records.items()]
+            remedy = "Run the participant level again on everyone, with one file of it."
+            scales.append(Scale(atlas, regions, the_same(outlines, f"version of {atlas}", remedy)))
         return tuple(sorted(scales, key=lambda scale: (len(scale.regions), scale.atlas)))
 
     def cohort(
@@ -73,12 +75,13 @@ class People:
         covariates: Mapping[str, NDArray[Any]],
         families: NDArray[Any] | None = None,
     ) -> StoredCohort:
-        """Regions are matched by name where all the names agree, and otherwise by position."""
+        """Regions are matched by name where all the names agree and the atlas differs, and otherwise by position."""
         reorder = {}
         for scale in scales:
             for participant in participants:
-                stored = self.records[participant][scale.atlas].regions
-                if stored != scale.regions and set(stored) == set(scale.regions):
+                record = self.records[participant][scale.atlas]
+                stored, is_same_atlas = record.regions, scale.outlines and record.outlines == scale.outlines
+                if not is_same_atlas and stored != scale.regions and set(stored) == set(scale.regions):
                     places = {name: index for index, name in enumerate(stored)}
                     reorder[participant, scale.atlas] = [places[name] for name in scale.regions]
         families = np.arange(len(participants)) if families is None else families

@@ -7,10 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from bids_fcgnn.errors import DataError, NoInputError, UsageError, listing
-from bids_fcgnn.inputs import abide
+from bids_fcgnn.inputs.layouts import LAYOUTS
 from bids_fcgnn.inputs.phenotypes import Phenotypes, find_tables
 from bids_fcgnn.inputs.tables import plain_name
 from bids_fcgnn.inputs.targets import (
+    HCP_TARGETS,
     Observations,
     check_positive_classes,
     default_targets,
@@ -22,11 +23,12 @@ from bids_fcgnn.outputs.dataset import check_ownership
 from bids_fcgnn.outputs.group import read_analysis_record
 from bids_fcgnn.outputs.names import OutputTree, analysis_name
 from bids_fcgnn.outputs.trained import TrainedModel
-from bids_fcgnn.records import key_of
+from bids_fcgnn.records import key_of, person_of
 from bids_fcgnn.settings import Settings
 from bids_fcgnn.steps.background import read_background
 from bids_fcgnn.steps.choices import Recipes, models_to_apply, models_to_train, recipes_for
 from bids_fcgnn.steps.design import design_analysis, design_of, earlier_analysis
+from bids_fcgnn.steps.features import FeatureJob
 from bids_fcgnn.steps.survey import Survey, survey
 
 log = logging.getLogger(__name__)
@@ -58,6 +60,13 @@ class Plan:
     unscored: Unscored | None = None
 
     @property
+    def feature_job(self) -> FeatureJob | None:
+        found = self.survey
+        if found.dataset is None:
+            return None
+        return FeatureJob(self.tree, found.dataset, found.signal, found.atlases.names, found.atlases.sources)
+
+    @property
     def is_optional(self) -> bool:
         """Whether scores are only a default, so that a cohort which cannot have them is no error."""
         return _is_optional(self.settings)
@@ -67,19 +76,27 @@ def make_plan(settings: Settings) -> Plan:
     tree = OutputTree(settings.output_dir)
     check_ownership(tree)
     trained = models_to_apply(settings, tree)
-    found = survey(settings, tree, sorted({scale.atlas for model in trained.values() for scale in model.scales}))
-    recipes_for(settings, list(settings.model_settings), len(found.atlases))
-    labels = found.participants if settings.participant_label else ()
-    settings = replace(settings, atlas=found.atlases, signal=asdict(found.signal), participant_label=labels)
+    found = survey(settings, tree, list(trained.values()))
+    recipes_for(settings, list(settings.model_settings), len(found.atlases.names))
+    settings = replace(
+        settings,
+        atlas=found.atlases.names,
+        atlas_files=found.atlases.files,
+        signal=asdict(found.signal) | {name: one for name, one in settings.signal.items() if name == "session_label"},
+        participant_label=tuple(dict.fromkeys(map(person_of, found.participants)))
+        if settings.participant_label
+        else (),
+    )
     plan = Plan(settings, tree, found, Phenotypes([], found.participants))
     if settings.no_scores:
         return plan
     try:
-        paths = settings.phenotype or find_tables(settings.input_dir, abide.own_tables(settings.input_dir))
-        plan = replace(plan, phenotypes=Phenotypes(paths, found.participants))
+        root = settings.input_dir
+        paths = settings.phenotype or find_tables(root, found.participants, LAYOUTS[found.layout].own_tables(root))
+        plan = replace(plan, phenotypes=Phenotypes(paths, found.participants, found.signal.session_label))
         if not trained and not settings.is_array_job:
             return _with_training(plan)
-    except (DataError, NoInputError, _NoTargetError) as error:
+    except (DataError, NoInputError, _CannotTrainError) as error:
         if trained or not _is_optional(settings):
             raise
         return without_scores(plan, str(error))
@@ -105,8 +122,8 @@ def _suggestion(phenotypes: Phenotypes, columns: list[str]) -> str | None:
     return next((column for column in (*default_targets(phenotypes), *columns) if column in columns), None)
 
 
-class _NoTargetError(UsageError):
-    """The table holds none of the default targets."""
+class _CannotTrainError(UsageError):
+    """The tables lack something that a flag could make up for."""
 
 
 def _with_training(plan: Plan) -> Plan:
@@ -120,7 +137,7 @@ def _with_training(plan: Plan) -> Plan:
     _report_join(phenotypes, found)
     columns = [phenotypes.require(column, "--target") for column in settings.target] or default_targets(phenotypes)
     if not columns:
-        raise _NoTargetError(
+        raise _CannotTrainError(
             f"{listing(phenotypes.paths)} has no column that is a target by default (an HCP score, DX_GROUP, diagnosis,"
             f" group or age). Choose with --target from: {listing(usable_columns(phenotypes), 30) or 'no column'}."
         )
@@ -131,10 +148,17 @@ def _with_training(plan: Plan) -> Plan:
     targets = tuple(read_target(phenotypes, name, settings.task_kind, settings.positive_class) for name in columns)
     check_positive_classes(settings.positive_class, [one.target for one in targets])
     background = read_background(phenotypes, settings, None)
+    is_hcp = found.layout == "hcp" or phenotypes.first_of(HCP_TARGETS)
+    if is_hcp and not background.families and (settings.family_column or "").casefold() != "none":
+        raise _CannotTrainError(
+            f"HCP is full of twins and siblings, and {listing(phenotypes.paths)} has no Family_ID. Relatives on"
+            " both sides of a fold inflate every figure. Add HCP's restricted table to --phenotype, or give"
+            " --family-column none."
+        )
     for one in targets:
         analysis = design_analysis(settings, one, phenotypes, background, dict.fromkeys(found.participants, ()), {})
         earlier_analysis(plan.tree, analysis.name, design_of(settings, one.target, background), settings.overwrite)
-    recipes = recipes_for(settings, models_to_train(settings), len(found.atlases))
+    recipes = recipes_for(settings, models_to_train(settings), len(found.atlases.names))
     for target in (one.target for one in targets):
         positive = f", with {target.positive_class} as the positive class" if target.positive_class else ""
         default = "" if settings.target else " (taken by default; choose others with --target)"

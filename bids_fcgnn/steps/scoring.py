@@ -14,6 +14,7 @@ from bids_fcgnn.outputs.features import Scale, StoredCohort
 from bids_fcgnn.outputs.scores import read_applied, update_applied
 from bids_fcgnn.outputs.trained import TrainedModel, read_state
 from bids_fcgnn.records import Score, key_of
+from bids_fcgnn.settings import shown
 from bids_fcgnn.steps.background import Background, Covariate, read_covariate
 from bids_fcgnn.steps.figures import prediction_of
 from bids_fcgnn.steps.fitting import BASE_GB, COPIES, predicted_values
@@ -101,19 +102,25 @@ def _mismatches(model: TrainedModel, people: People, participant: str) -> Iterat
     for fact in ("layout", "space", "denoising", "task"):
         if own[fact] != trained[fact]:
             yield f"{fact} is {own[fact] or 'unknown'}, but was {trained[fact] or 'unknown'} in training"
+    if own["fd_thresh"] != trained["fd_thresh"]:
+        yield f"--fd-thresh is {shown(own['fd_thresh'])}, but was {shown(trained['fd_thresh'])} in training"
     if model.origin.simulated and not own["simulated"]:
         yield "the model was trained on simulated data"
     times = people.repetition_times([participant])
     if model.repetition_times and not set(times) <= set(model.repetition_times):
         yield f"TR is {listing(times)} s, but was {listing(model.repetition_times)} s in training"
     for scale in model.scales:
-        regions = people.records[participant][scale.atlas].regions
+        record = people.records[participant][scale.atlas]
+        regions = record.regions
         if len(regions) != len(scale.regions):
             raise DataError(
                 f"{participant} has {len(regions)} regions on {scale.atlas}, but the model of {model.analysis}"
                 f" was trained on {len(scale.regions)}. Extract the series with the atlas that it was trained on."
             )
-        if set(regions) != set(scale.regions):
+        if scale.outlines and record.outlines and own["space"] == trained["space"]:
+            if record.outlines != scale.outlines:
+                yield f"the regions of {scale.atlas} lie elsewhere than in training"
+        elif set(regions) != set(scale.regions):
             yield f"the regions of {scale.atlas} have other names than in training, and were matched by position"
 
 

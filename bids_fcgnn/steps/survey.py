@@ -3,14 +3,20 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from bids_fcgnn.errors import NoInputError, UsageError, listing, suggest
-from bids_fcgnn.inputs.layouts import choose_atlases, discover, everyone_in, nothing_found
+from bids_fcgnn.inputs.filters import read_filter
+from bids_fcgnn.inputs.layouts import discover, everyone_in, nothing_found
+from bids_fcgnn.inputs.selection import Wishes
 from bids_fcgnn.outputs.features import read_records
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.records import Dataset, FeatureRecord
+from bids_fcgnn.outputs.trained import TrainedModel
+from bids_fcgnn.records import Dataset, FeatureRecord, Origin, counted, person_of
 from bids_fcgnn.settings import Settings, Signal, flag_of, shown
 from bids_fcgnn.steps.people import stored_signal
+from bids_fcgnn.steps.scales import Atlases, asked_atlases, settle_atlases
+from bids_fcgnn.timeseries.strategies import STRATEGIES
 
 log = logging.getLogger(__name__)
 
@@ -20,77 +26,117 @@ class Survey:
     #: None when the group level works from OUTPUT alone.
     dataset: Dataset | None
     participants: tuple[str, ...]
+    #: As it is stored with the features.
     signal: Signal
-    atlases: tuple[str, ...]
+    atlases: Atlases
+    #: The layout of INPUT, or the one that the stored features came from.
+    layout: str
     #: People who have features in OUTPUT and are left out all the same, with the reason.
     departed: Mapping[str, str] = field(default_factory=dict)
 
 
-def survey(settings: Settings, tree: OutputTree, required_atlases: Sequence[str]) -> Survey:
-    """`required_atlases` are those of the trained models that will be applied."""
+def survey(settings: Settings, tree: OutputTree, trained: Sequence[TrainedModel]) -> Survey:
     root, labels = settings.input_dir, settings.participant_label
-    signal = Signal(**settings.signal)
+    given = dict(settings.signal)
+    if settings.bids_filter_file:
+        given["bids_filter"] = read_filter(settings.bids_filter_file)
+    signal, has_input = Signal(**given), root != tree.root
     stored: dict[str, list[FeatureRecord]] = {}
-    departed = {}
-    has_scans = root != tree.root
+    departed: dict[str, str] = {}
     if settings.level == "group":
-        present = set(everyone_in(root, settings.input_type)) if has_scans else set()
-        has_scans = bool(present)
-        for name in tree.participants():
-            records = [record for record in read_records(tree, name).values() if record]
-            if records and (not labels or _plain(name) in map(_plain, labels)):
-                if has_scans and name not in present:
-                    departed[name] = "not in INPUT"
-                else:
-                    stored[name] = records
-        if stored:
-            signal = _agreed(stored_signal([one for own in stored.values() for one in own]), settings, tree)
-    elif not has_scans:
+        present = set(everyone_in(root, settings.input_type)) if has_input else set()
+        has_input, stored = bool(present), _stored_records(tree, labels)
+        departed = {name: "not in INPUT" for name in stored if has_input and person_of(name) not in present}
+        stored = {name: own for name, own in stored.items() if name not in departed}
+    elif not has_input:
         raise UsageError(f"INPUT and OUTPUT are both {root}. Give a new folder as OUTPUT.")
-    dataset = discover(root, settings.input_type, labels, signal) if has_scans else None
-    participants = tuple(dataset.participants if dataset else stored)
+    records = [record for own in stored.values() for record in own]
+    if records:
+        signal = _agreed(records, given, tree)
+    asked = asked_atlases(settings, trained, records)
+    origins = [one.origin for one in records] or [model.origin for model in trained]
+    wishes = Wishes(origins[0].space if origins else None, asked.names, asked.files)
+    dataset = discover(root, settings.input_type, labels, signal, wishes) if has_input else None
+    if (
+        dataset
+        and trained
+        and not records
+        and (as_trained := _as_trained(signal, given, dataset, origins[0])) != signal
+    ):
+        dataset = discover(root, settings.input_type, labels, signal := as_trained, wishes)
+    participants = tuple(dataset.participants if dataset else _of_sessions(stored, signal))
     if absent := [label for label in labels if _plain(label) not in map(_plain, participants)]:
-        others = everyone_in(root, settings.input_type) if has_scans else tree.participants()
+        others = everyone_in(root, settings.input_type) if has_input else tree.participants()
         if others:
             raise NoInputError(
                 f"--participant-label: there are no scans of {listing(absent)}. {suggest(absent[0], others)}"
             )
     if not participants:
         raise nothing_found(root, settings.input_type)
-    stored_atlases = sorted({record.atlas for own in stored.values() for record in own})
-    held = dataset.atlases if dataset else stored_atlases
-    if required_atlases:
-        _check_model_atlases(required_atlases, held, settings)
-    asked = required_atlases or settings.atlas or [atlas for atlas in stored_atlases if atlas in held]
-    found = Survey(dataset, participants, signal, choose_atlases(asked, held), departed)
+    atlases = settle_atlases(asked, dataset, records, settings)
     source = f"{dataset.origin} in {root}" if dataset else f"stored features in {tree.root}"
-    log.info("Found %d people: %s. Atlases: %s.", len(participants), source, listing(found.atlases, 20))
+    log.info("Found %s: %s. Atlases: %s.", counted(participants), source, listing(atlases.names, 20))
     if departed:
-        log.warning("%d people in OUTPUT are not in INPUT, and are left out: %s.", len(departed), listing(departed))
-    return found
+        log.warning("Not in INPUT, and left out: %s in OUTPUT: %s.", counted(departed), listing(departed))
+    layout = dataset.origin.layout if dataset else origins[0].layout
+    return Survey(dataset, participants, _as_stored(signal, dataset), atlases, layout, departed)
+
+
+def _stored_records(tree: OutputTree, labels: Sequence[str]) -> dict[str, list[FeatureRecord]]:
+    names = (name for name in tree.participants() if not labels or _plain(name) in map(_plain, labels))
+    stored = {name: [record for record in read_records(tree, name).values() if record] for name in names}
+    return {name: own for name, own in stored.items() if own}
+
+
+def _of_sessions(stored: Mapping[str, Any], signal: Signal) -> list[str]:
+    endings = tuple(f"_ses-{label}".casefold() for label in signal.session_label if signal.sessions == "separate")
+    return [name for name in stored if not endings or name.casefold().endswith(endings)]
 
 
 def _plain(participant: str) -> str:
     """ABIDE's people are known both as 50002 and as 0050002."""
-    return participant.removeprefix("sub-").lstrip("0")
+    return person_of(participant).removeprefix("sub-").lstrip("0")
 
 
-def _agreed(stored: Signal, settings: Settings, tree: OutputTree) -> Signal:
-    asked = replace(stored, **settings.signal)
-    for name in settings.signal:
-        if getattr(asked, name) != getattr(stored, name):
-            raise UsageError(
-                f"{flag_of(name)} {shown(getattr(asked, name))} contradicts the features in {tree.root}, where it is"
-                f" {shown(getattr(stored, name))}. Leave the flag out, or run the participant level with it first."
-            )
-    return stored
+def _as_trained(signal: Signal, given: Mapping[str, Any], dataset: Dataset, training: Origin) -> Signal:
+    """Denoise raw scans as those of the trained model were, unless the flags say otherwise."""
+    if not dataset.has_scans or signal.denoise_strategy != "auto":
+        return signal
+    if dataset.origin.denoising in STRATEGIES and training.denoising in STRATEGIES:
+        signal = replace(signal, denoise_strategy=training.denoising)
+    elif dataset.origin.denoising != training.denoising:
+        return signal
+    return signal if "fd_thresh" in given else replace(signal, fd_thresh=training.fd_thresh or 0.0)
 
 
-def _check_model_atlases(required: Sequence[str], held: Sequence[str], settings: Settings) -> None:
-    if lacking := [atlas for atlas in required if atlas not in held]:
-        raise NoInputError(
-            f"The trained models need series on {listing(lacking)}, but these people have only {listing(held)}."
-            " Extract their series on the models' atlases, or train a model on these."
+def _as_stored(signal: Signal, dataset: Dataset | None) -> Signal:
+    """Fill in what was left open, so that commands which come to the same thing store the same."""
+    if signal.sessions == "separate":
+        signal = replace(signal, session_label=())
+    if dataset is None:
+        return signal
+    origin = dataset.origin
+    if dataset.has_scans and origin.denoising == "none" and signal.denoise_strategy == "auto":
+        log.warning(
+            "These scans have no confounds files, so they are NOT DENOISED. That is right only if they were cleaned"
+            " before. If so, say it with --denoise-strategy none."
         )
-    if settings.atlas and {atlas.casefold() for atlas in settings.atlas} != {atlas.casefold() for atlas in required}:
-        raise UsageError(f"--atlas contradicts the trained models, which use {listing(required)}. Leave the flag out.")
+    if dataset.has_scans and origin.denoising in ("none", *STRATEGIES):
+        signal = replace(signal, denoise_strategy=origin.denoising)
+    strategy = STRATEGIES.get(origin.denoising) if dataset.has_scans else None
+    is_default = origin.fd_thresh == (strategy and strategy.fd_thresh)
+    return replace(signal, fd_thresh=None if is_default else origin.fd_thresh or 0.0)
+
+
+def _agreed(records: Sequence[FeatureRecord], given: Mapping[str, Any], tree: OutputTree) -> Signal:
+    stored = stored_signal(records)
+    in_effect = replace(stored, fd_thresh=records[0].origin.fd_thresh or 0.0)
+    # Sessions that were taken one by one can be picked from.
+    free = ["session_label"] if stored.sessions == "separate" else []
+    for name, value in given.items():
+        if value != getattr(in_effect, name) and name not in free and value not in ("auto", None):
+            raise UsageError(
+                f"{flag_of(name)} {shown(value)} contradicts the features in {tree.root}, where it is"
+                f" {shown(getattr(in_effect, name))}. Leave the flag out, or run the participant level with it first."
+            )
+    return replace(stored, **{name: given[name] for name in free if name in given})

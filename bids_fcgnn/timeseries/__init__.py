@@ -1,1 +1,1 @@
-"""Signal processing of one run's region series."""
+"""Signal processing of one run: reducing a scan, censoring, denoising and pooling."""

@@ -1,7 +1,7 @@
 """One command, from its plan to its results."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 
 from bids_fcgnn.errors import DataError, NoInputError, listing
@@ -9,10 +9,9 @@ from bids_fcgnn.outputs.dataset import write_root_files
 from bids_fcgnn.outputs.files import locked
 from bids_fcgnn.outputs.group import read_analysis_record
 from bids_fcgnn.outputs.scores import write_cohort_scores
-from bids_fcgnn.records import Result
+from bids_fcgnn.records import Result, counted
 from bids_fcgnn.steps.background import read_background
 from bids_fcgnn.steps.design import design_analysis
-from bids_fcgnn.steps.features import FeatureJob
 from bids_fcgnn.steps.people import People, load_people
 from bids_fcgnn.steps.plan import Plan, Unscored, without_scores
 from bids_fcgnn.workflows.engine import Display, Engine
@@ -25,8 +24,8 @@ log = logging.getLogger(__name__)
 class Summary:
     """What a command has to tell at its end."""
 
-    #: How many people have features.
-    people: int
+    #: Who has features.
+    people: Collection[str]
     results: list[Result] = field(default_factory=list)
     unscored: Unscored | None = None
     #: The message of each person whose files could not be used.
@@ -35,30 +34,31 @@ class Summary:
 
 def run_command(plan: Plan, display: Display) -> Summary:
     settings, tree, found = plan.settings, plan.tree, plan.survey
-    write_root_files(tree)
+    write_root_files(tree, found.signal.sessions == "separate")
     own_folder = found.participants[0] if settings.is_array_job else None
     engine = Engine(settings, settings.work_dir or tree.work(own_folder), display)
     failures = {}
-    if found.dataset:
-        failures = run_participant_wf(FeatureJob(tree, found.dataset, found.signal, found.atlases), engine)
+    if job := plan.feature_job:
+        failures = run_participant_wf(job, engine, found.atlases.unavailable)
     unreadable = dict.fromkeys(failures, "a file cannot be used: see the log")
-    people = load_people(tree, found.participants, found.atlases, {**found.departed, **unreadable})
+    people = load_people(tree, found.participants, found.atlases.names, {**found.departed, **unreadable})
     _report_exclusions({name: reason for name, reason in people.excluded.items() if name not in failures})
+    _report_dropped_runs(people)
     # Going on without someone who was analysed before would replace whole results with lesser ones.
     if failures and (not people.records or (plan.targets and any(map(tree.stored_features, failures)))):
-        return Summary(len(people.records), failures=failures)
+        return Summary(people.records, failures=failures)
     try:
         plan, results = _score(plan, people, engine)
     except (DataError, NoInputError):
         if not failures:
             raise
         log.warning("No scores could be made without the people whose files cannot be used.")
-        return Summary(len(people.records), failures=failures)
+        return Summary(people.records, failures=failures)
     if not settings.is_array_job:
         with locked(tree.lock(None)):
             write_cohort_scores(tree)
         _report_outdated(plan, people, {result.analysis for result in results})
-    return Summary(len(people.records), results, plan.unscored, failures)
+    return Summary(people.records, results, plan.unscored, failures)
 
 
 def _score(plan: Plan, people: People, engine: Engine) -> tuple[Plan, list[Result]]:
@@ -87,8 +87,15 @@ def _score(plan: Plan, people: People, engine: Engine) -> tuple[Plan, list[Resul
 def _report_exclusions(excluded: Mapping[str, str]) -> None:
     if excluded:
         reasons = [f"{name} ({reason})" for name, reason in excluded.items()]
-        log.warning("%d people are left out: %s.", len(excluded), listing(reasons, 5))
+        log.warning("Left out: %s: %s.", counted(excluded), listing(reasons, 5))
         log.debug("All of them: %s", "; ".join(reasons))
+
+
+def _report_dropped_runs(people: People) -> None:
+    runs = (run for own in people.records.values() for record in own.values() for run in record.runs)
+    if dropped := {run.name: f"{run.name} ({run.exclusion})" for run in runs if run.exclusion}:
+        log.warning("Runs left out of people who stay: %d: %s.", len(dropped), listing(dropped.values(), 5))
+        log.debug("All of them: %s", "; ".join(dropped.values()))
 
 
 def _report_outdated(plan: Plan, people: People, fresh: set[str]) -> None:

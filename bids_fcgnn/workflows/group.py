@@ -8,7 +8,7 @@ from pathlib import Path
 from bids_fcgnn.inputs.targets import read_like
 from bids_fcgnn.outputs.files import locked
 from bids_fcgnn.outputs.trained import TrainedModel, read_model
-from bids_fcgnn.records import Result
+from bids_fcgnn.records import Result, counted
 from bids_fcgnn.steps.background import Background
 from bids_fcgnn.steps.choices import in_table_order, runnable
 from bids_fcgnn.steps.collation import collect, publish_applied, write_scores
@@ -43,10 +43,10 @@ def run_validation_wf(
             todo = {stored.model for job in jobs for stored, _ in job.models}
             states = (f"{model} (up to date)" if model not in todo else model for model in recipes)
             log.info(
-                "%s: %s of %d people: %s.",
+                "%s: %s of %s: %s.",
                 analysis.name,
                 analysis.validation,
-                len(analysis.participants),
+                counted(analysis.participants),
                 ", ".join(states),
             )
             folds = {

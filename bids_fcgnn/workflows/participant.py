@@ -1,9 +1,12 @@
-"""The participant workflow: one node for each batch of people whose features are not up to date."""
+"""The participant workflow: one node for each person's scans, or for each batch of people with series."""
 
 import logging
 import math
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
+from bids_fcgnn.errors import FcgnnError
+from bids_fcgnn.records import counted, person_of
 from bids_fcgnn.steps.features import FeatureJob
 from bids_fcgnn.workflows.engine import Engine, Task
 
@@ -11,17 +14,32 @@ log = logging.getLogger(__name__)
 
 # Series files are small: a node per person would spend more on scheduling than on work.
 SMALLEST_BATCH, LARGEST_BATCH = 12, 50
+SCAN_MEMORY_GB = 0.6
 
 
-def run_participant_wf(job: FeatureJob, engine: Engine) -> dict[str, str]:
-    """Return the message of each person whose files could not be used."""
+def unfinished(job: FeatureJob, threads: int | None = None) -> list[str]:
     everyone = job.dataset.participants
-    with ThreadPoolExecutor(engine.cores) as threads:
-        todo = [name for name, done in zip(everyone, threads.map(job.is_done, everyone), strict=True) if not done]
-    if len(todo) < len(everyone):
-        log.info("The features of %d people are up to date.", len(everyone) - len(todo))
-    size = min(LARGEST_BATCH, max(SMALLEST_BATCH, math.ceil(len(todo) / engine.cores)))
-    batches = [todo[start : start + size] for start in range(0, len(todo), size)]
-    tasks = {f"features_{index:05}": Task(job.only(batch), len(batch)) for index, batch in enumerate(batches)}
-    failures = engine.run(f"Connectomes of {len(todo)} people", tasks)
+    with ThreadPoolExecutor(threads) as pool:
+        return [name for name, done in zip(everyone, pool.map(job.is_done, everyone), strict=True) if not done]
+
+
+def run_participant_wf(job: FeatureJob, engine: Engine, obstacle: FcgnnError | None) -> dict[str, str]:
+    """Return the message of each person whose files could not be used. `obstacle` is raised if there is work to do."""
+    todo = unfinished(job, engine.cores)
+    if done := sorted(set(job.dataset.participants) - set(todo)):
+        log.info("The features of %s are up to date.", counted(done))
+    if todo and obstacle:
+        raise obstacle
+    # A person's sessions share files, so one job has them all.
+    people = [list(cases) for _, cases in groupby(sorted(todo, key=person_of), person_of)]
+    size = min(LARGEST_BATCH, max(SMALLEST_BATCH, math.ceil(len(people) / engine.cores)))
+    size = 1 if job.dataset.has_scans else size
+    tasks = {}
+    for start in range(0, len(people), size):
+        batch = job.only([case for cases in people[start : start + size] for case in cases])
+        cost = max(1, sum(map(len, batch.dataset.runs.values())))
+        tasks[f"features_{start:05}"] = (
+            Task(batch, cost, SCAN_MEMORY_GB) if job.dataset.has_scans else Task(batch, cost)
+        )
+    failures = engine.run(f"Connectomes of {counted(todo)}", tasks)
     return dict(sorted(failure for batch in failures.values() for failure in batch.items()))

@@ -17,6 +17,7 @@ def series_of(root, name):
 def test_every_output_file(analysed):
     atlases = ("Sim28", "Sim84")
     person = [
+        "sub-0001_runs.tsv",
         *(f"features/sub-0001_atlas-{atlas}_features.safetensors" for atlas in atlases),
         *(
             f"{stem}.{ending}"

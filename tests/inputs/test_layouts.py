@@ -6,26 +6,13 @@ import pytest
 
 from bids_fcgnn.errors import DataError, NoInputError, UsageError
 from bids_fcgnn.inputs.abide import own_tables
-from bids_fcgnn.inputs.layouts import choose_atlases, discover, read_run
+from bids_fcgnn.inputs.layouts import choose_atlases
 from bids_fcgnn.settings import Signal
+from bids_fcgnn.steps.signals import series_signals
+from tests.support import found, run_names, tree
 
 XCPD = "sub-1/func/sub-1_task-rest"
 SERIES = "space-fsLR_seg-A_stat-mean_timeseries.tsv"
-
-
-def tree(root, files):
-    for name, text in (files if isinstance(files, dict) else dict.fromkeys(files, "")).items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
-    return root
-
-
-def found(root, *people, **signal):
-    return discover(root, "auto", people, Signal(**signal))
-
-
-def run_names(dataset):
-    return [run.name for runs in dataset.runs.values() for run in runs]
 
 
 @pytest.mark.parametrize("folder", ["Outputs/cpac/filt_noglobal/rois_ho", "ABIDE_pcp/cpac/filt_noglobal"])
@@ -82,12 +69,12 @@ def test_xcpd_censored_volumes_are_blank_rows(tmp_path, rows):
         f"{XCPD}_space-fsLR_den-91k_desc-denoised_bold.json": '{"RepetitionTime": 0.8}',
     }
     [run] = found(tree(tmp_path, files)).runs["sub-1"]
-    signals = read_run("xcpd", run, ["A"], Signal(repetition_time=3))
+    signals = series_signals(run, found(tmp_path).origin, ["A"], Signal(repetition_time=3))
     np.testing.assert_array_equal(signals.series["A"], [[1, 2], [np.nan, np.nan], [3, 4]])
     assert (signals.repetition_time, signals.mean_fd) == (0.8, pytest.approx(0.4))
     tree(tmp_path, {f"{XCPD}_outliers.tsv": "framewise_displacement\n0\n0\n0\n0\n"})
     with pytest.raises(DataError, match="outliers table has 4 volumes"):
-        read_run("xcpd", run, ["A"], Signal())
+        series_signals(run, found(tmp_path).origin, ["A"], Signal())
 
 
 def test_giga_strategies_must_be_chosen_between(tmp_path):
@@ -98,7 +85,7 @@ def test_giga_strategies_must_be_chosen_between(tmp_path):
     with pytest.raises(UsageError, match="Choose with --denoise-strategy"):
         found(tree(tmp_path, files))
     [run] = found(tmp_path, denoise_strategy="simple+gsr").runs["sub-1"]
-    signals = read_run("giga", run, ["A"], Signal())
+    signals = series_signals(run, found(tmp_path, denoise_strategy="simple").origin, ["A"], Signal())
     assert (signals.repetition_time, signals.mean_fd) == (2, 0.1)
 
 
@@ -130,7 +117,7 @@ def test_every_real_xcpd_listing(real_data, tmp_path):
 def test_real_giga_connectome_run(real_data):
     dataset = found(real_data / "giga_connectome")
     [run] = dataset.runs["sub-1"]
-    signals = read_run("giga", run, dataset.atlases, Signal())
+    signals = series_signals(run, dataset.origin, dataset.atlases, Signal())
     assert [series.shape[1] for series in signals.series.values()] == [100, 500]
     for atlas, path in run.series.items():
         np.testing.assert_allclose(signals.series[atlas], pd.read_csv(path, sep="\t"))

@@ -150,4 +150,4 @@ def test_the_raw_datasets_table_is_found(tmp_path, place):
     (root / "dataset_description.json").write_text('{"DatasetLinks": {"raw": "../../../elsewhere"}}')
     (tmp_path / place).mkdir(parents=True, exist_ok=True)
     (tmp_path / place / "participants.tsv").touch()
-    assert find_tables(root, []) == [tmp_path / place / "participants.tsv"]
+    assert find_tables(root, [], []) == [tmp_path / place / "participants.tsv"]

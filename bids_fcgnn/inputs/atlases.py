@@ -1,0 +1,145 @@
+"""From what --atlas says to the files of each atlas."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bids_fcgnn.errors import NoInputError, UsageError, listing, suggest
+from bids_fcgnn.inputs import templates
+from bids_fcgnn.inputs.files import content_digest
+from bids_fcgnn.inputs.names import entities_of
+from bids_fcgnn.inputs.spaces import VOLUME_TEMPLATES, base_of, is_surface, mesh_of
+
+if TYPE_CHECKING:
+    from bids_fcgnn.inputs.atlas_files import Atlas
+
+_PAIRED, _VOLUMES = (".label.gii", ".annot"), (".nii.gz", ".nii")
+_ENDINGS = (*_PAIRED, ".dlabel.nii", *_VOLUMES)
+# BIDS's, FreeSurfer's and HCP's ways to name a hemisphere.
+_HEMISPHERE = re.compile(r"(?:^|(?<=[_.]))(?:hemi-[LR]|[lr]h|[LR])(?=[_.])")
+_LEFT, _RIGHT = str.maketrans("Rr", "Ll"), str.maketrans("Ll", "Rr")
+AtlasFiles = Mapping[str, tuple[Path, ...]]
+
+
+@dataclass(frozen=True)
+class AtlasSource:
+    """An atlas as a job carries it. Each worker reads it once."""
+
+    name: str
+    files: tuple[Path, ...]
+    table: Path | None
+    #: Whether the table lists the regions in order, whatever its index says.
+    by_order: bool
+    digests: tuple[str, ...]
+
+    def load(self) -> "Atlas":
+        return _load(self)
+
+
+@lru_cache(maxsize=16)
+def _load(source: AtlasSource) -> "Atlas":
+    # Commands on region series need none of the imaging libraries.
+    from bids_fcgnn.inputs.atlas_files import is_background, read_atlas, read_rows
+
+    rows = read_rows(source.table) if source.table and source.by_order else []
+    return read_atlas(source.files, source.table, [name for _, name, _ in rows if not is_background(name)])
+
+
+def _stem(path: Path) -> str:
+    for ending in _ENDINGS:
+        if path.name.endswith(ending):
+            return path.name.removesuffix(ending)
+    raise UsageError(f"--atlas {path}: an atlas's name must end in {listing(_ENDINGS)}.")
+
+
+def _with_other_hemisphere(path: Path) -> tuple[Path, ...]:
+    if not path.name.endswith(_PAIRED):
+        return (path,)
+    if not (mark := _HEMISPHERE.search(path.name)):
+        raise UsageError(f"--atlas {path}: its name must tell its hemisphere, by hemi-L, lh. or .L.")
+    before, after = path.name[: mark.start()], path.name[mark.end() :]
+    return tuple(path.with_name(before + mark[0].translate(side) + after) for side in (_LEFT, _RIGHT))
+
+
+def name_files(paths: Iterable[Path]) -> dict[str, tuple[Path, ...]]:
+    """Name each atlas after its atlas- entity, or else its file. One hemisphere's file stands for both."""
+    atlases = list(dict.fromkeys(map(_with_other_hemisphere, paths)))
+
+    def name_of(path: Path, *telling: str) -> str:
+        entities = entities_of(Path(f"{_stem(path)}_"))
+        stem = _HEMISPHERE.sub("", f"{_stem(path)}.", count=1) if path.name.endswith(_PAIRED) else _stem(path)
+        text = "".join(entities.get(key, "") for key in ("atlas", *telling)) if "atlas" in entities else stem
+        return re.sub(r"[^A-Za-z0-9]", "", text) or "atlas"
+
+    plain = [name_of(files[0]).casefold() for files in atlases]
+    named: dict[str, tuple[Path, ...]] = {}
+    for files, short in zip(atlases, plain, strict=True):
+        name = name_of(files[0], *(("seg", "scale", "desc") if plain.count(short) > 1 else ()))
+        for other in (other for other in named if other.casefold() == name.casefold()):
+            raise UsageError(f"The atlases {named[other][0]} and {files[0]} would both be called {name}. Rename one.")
+        named[name] = files
+    return named
+
+
+def dataset_atlases(root: Path) -> dict[str, tuple[Path, ...]]:
+    """Return the atlases in INPUT/atlases, where a simulated cohort has its own."""
+    return name_files(path for path in sorted(root.glob("atlases/*atlas-*")) if path.name.endswith(_ENDINGS))
+
+
+def _is_volume(files: Sequence[Path]) -> bool:
+    return files[0].name.endswith(_VOLUMES) and not files[0].name.endswith(".dlabel.nii")
+
+
+def _stated_space(path: Path) -> str | None:
+    entities = entities_of(Path(f"{_stem(path)}_"))
+    return entities.get("space") or entities.get("tpl")
+
+
+def serves(name: str, own: AtlasFiles, space: str) -> bool:
+    """Whether an atlas can be applied to scans in a space. An unknown name is refused later, for what it is."""
+    if name not in own:
+        known = standard_name(name)
+        return not known or bool(templates.atlas_images(known, space))
+    if not _is_volume(own[name]):
+        return mesh_of(space) is not None
+    stated = _stated_space(own[name][0])
+    same = VOLUME_TEMPLATES.get(stated or "", stated) == VOLUME_TEMPLATES.get(base_of(space), base_of(space))
+    return not is_surface(space) and (same or not stated)
+
+
+def standard_name(name: str) -> str | None:
+    return next((known for known in templates.ATLASES if known.casefold() == name.casefold()), None)
+
+
+def find_atlas(name: str, own: AtlasFiles, space: str) -> AtlasSource:
+    """Return the files of the user's atlas of this name, or else of the standard one, for scans in a space."""
+    if name not in own and name not in templates.ATLASES:
+        raise UsageError(
+            f"--atlas: there is no atlas {name!r}. {suggest(name, [*own, *templates.ATLASES])}"
+            " For your own, give its path."
+        )
+    if not serves(name, own, space):
+        raise UsageError(
+            f"The atlas {own[name][0] if name in own else name} cannot be applied to scans in {space}. A surface atlas"
+            " needs surface scans, and a volume needs volumes in its own space. Choose another --atlas or --space."
+        )
+    if name in own:
+        files, table = own[name], _table_beside(own[name][0])
+        for path in (path for path in files if not path.is_file() and not path.is_symlink()):
+            raise NoInputError(f"The atlas file {path} does not exist. In a container, give its path inside it.")
+    else:
+        files = tuple(image.require(name) for image in templates.atlas_images(name, space))
+        table = templates.schaefer_names(name).require(name) if _is_volume(files) else None
+    digests = tuple(content_digest(path) for path in (*files, table) if path)
+    return AtlasSource(name, files, table, name not in own, digests)
+
+
+def _table_beside(path: Path) -> Path | None:
+    """The table has the image's name or, as in BIDS, some of its entities."""
+    entities = entities_of(path).items()
+    same = [path.with_name(_stem(path) + ending) for ending in (".tsv", ".csv", ".xlsx")]
+    fewer = [one for one in path.parent.glob("*atlas-*_dseg.tsv") if entities_of(one).items() <= entities]
+    return next((one for one in (*same, *sorted(fewer, key=lambda one: -len(one.name))) if one.is_file()), None)

@@ -1,0 +1,138 @@
+"""A run's confounds, and the regressors that a strategy makes of them."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bids_fcgnn.errors import DataError, listing
+from bids_fcgnn.inputs.files import read_json
+from bids_fcgnn.inputs.tables import Table, plain_name, read_tables
+from bids_fcgnn.inputs.values import Cell, as_numbers, is_missing
+from bids_fcgnn.timeseries.censoring import framewise_displacement
+from bids_fcgnn.timeseries.denoising import cosine_basis
+from bids_fcgnn.timeseries.strategies import GLOBAL, MOTION, STRATEGIES, TISSUES, Strategy
+
+DISPLACEMENT = "framewise_displacement"
+_KNOWN = {
+    plain_name(name) for name in (*MOTION, *TISSUES, *GLOBAL, DISPLACEMENT, "denoising", f"{DISPLACEMENT}_filtered")
+}
+Column = NDArray[np.float64]
+
+
+@dataclass(frozen=True)
+class Confounds:
+    path: Path
+    frames: int
+    #: By `plain_name`. A table has hundreds of columns, so each is read when it is asked for.
+    columns: Mapping[str, Callable[[], Column]]
+    sidecar: Path | None = None
+
+    def __contains__(self, name: str) -> bool:
+        return plain_name(name) in self.columns
+
+    def __getitem__(self, name: str) -> Column:
+        return self.columns[plain_name(name)]()
+
+    def numbered(self, stem: str) -> list[str]:
+        return [name for name in self.columns if re.fullmatch(rf"{plain_name(stem)}\d+", name)]
+
+    def displacement(self) -> Column | None:
+        if DISPLACEMENT in self:
+            trace = self[DISPLACEMENT]
+        elif all(name in self for name in MOTION):
+            motion = np.column_stack([self[name] for name in MOTION])
+            trace = framewise_displacement(motion[:, :3], motion[:, 3:])
+        else:
+            return None
+        if not np.isfinite(trace).any():
+            raise DataError(f"{self.path} has no values of framewise displacement. Copy it again.")
+        return trace
+
+    def unsteady_frames(self) -> int:
+        """The number of first frames that fMRIPrep found not to be in the steady state."""
+        flagged = [np.flatnonzero(self[name] > 0) for name in self.numbered("non_steady_state_outlier")]
+        return int(np.concatenate([[-1], *flagged]).max()) + 1
+
+    def regressors(self, name: str, repetition_time: float | None, dummy_scans: int) -> NDArray[np.float64]:
+        """Return a strategy's design (frames, regressors)."""
+        strategy = STRATEGIES[name]
+        if lacking := self._lacking(strategy):
+            working = next((other for other, one in STRATEGIES.items() if not self._lacking(one)), "none")
+            raise DataError(
+                f"{self.path} lacks {listing(lacking)}, which --denoise-strategy {name} needs. --denoise-strategy"
+                f" {working} would work for this run. Or leave the run out with --bids-filter-file."
+            )
+        cosines = self.numbered("cosine")
+        named = [*strategy.plain, *cosines, *(self._components() if strategy.compcor else ())]
+        columns = [self._whole(one, dummy_scans) for one in named]
+        for one in strategy.expanded:
+            values = self._whole(one, dummy_scans)
+            change = self._stated(f"{one}_derivative1", np.diff(values, prepend=np.nan))
+            squares = self._stated(f"{one}_power2", values**2), self._stated(f"{one}_derivative1_power2", change**2)
+            columns += [values, change, *squares]
+        if not cosines:
+            if not repetition_time:
+                raise DataError(
+                    f"{self.path} has no cosine columns, so the high-pass filter needs the TR, and no file of this run"
+                    " states it. Give --repetition-time."
+                )
+            steady = cosine_basis(max(self.frames - dummy_scans, 0), repetition_time)
+            columns += list(np.pad(steady, ((self.frames - len(steady), 0), (0, 0))).T)
+        return np.column_stack(columns)
+
+    def _whole(self, name: str, dummy_scans: int) -> Column:
+        values = self[name]
+        if len(gaps := np.flatnonzero(~np.isfinite(values[dummy_scans:]))):
+            raise DataError(
+                f"{self.path} has no value of {name} for volume {gaps[0] + dummy_scans + 1}. Make the file again, or"
+                " choose a --denoise-strategy that does without it."
+            )
+        return values
+
+    def _stated(self, name: str, computed: Column) -> Column:
+        """Prefer the table's own expansion. A derivative has no first value, and takes its second, as in nilearn."""
+        values = computed.copy()
+        if name in self:
+            np.copyto(values, stated := self[name], where=np.isfinite(stated))
+        values[0] = values[0] if np.isfinite(values[0]) else values[1]
+        return np.nan_to_num(values)
+
+    def _lacking(self, strategy: Strategy) -> list[str]:
+        lacking = [name for name in (*strategy.expanded, *strategy.plain) if name not in self]
+        if strategy.compcor and not self._components():
+            lacking.append("a_comp_cor columns that its JSON sidecar describes")
+        return lacking
+
+    def _components(self) -> list[str]:
+        """Before fMRIPrep 21, those of white matter and of CSF alone were numbered among the combined ones."""
+        described = read_json(self.sidecar) if self.sidecar else {}
+        combined = {
+            plain_name(key) for key, one in described.items() if isinstance(one, dict) and one.get("Mask") == "combined"
+        }
+        return [name for name in self.numbered("a_comp_cor") if name in combined]
+
+
+def read_confounds(path: Path, sidecar: Path | None = None) -> Confounds:
+    tables = read_tables(path, lambda name: plain_name(name) in _KNOWN)
+    if not tables or not tables[0].rows:
+        raise DataError(f"{path} is empty, or has no header with motion or tissue signals in it. Copy it again.")
+    table = tables[0]
+    columns = {plain_name(name): partial(_column, table, index) for index, name in enumerate(table.columns)}
+    return Confounds(path, len(table.rows), columns, sidecar)
+
+
+def _column(table: Table, index: int) -> Column:
+    texts = [table.cell(row, index) for row in table.rows]
+    try:
+        return np.array([np.nan if is_missing(text) else text for text in texts], dtype=np.float64)
+    except ValueError:
+        # It is spelt in some other way, or it is at fault.
+        places = [f"{table.path}, line {row.line}" for row in table.rows]
+    cells = {place: Cell(text, place) for text, place in zip(texts, places, strict=True) if not is_missing(text)}
+    numbers = as_numbers(cells, table.columns[index])
+    return np.array([numbers.get(place, np.nan) for place in places])

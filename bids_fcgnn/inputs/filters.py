@@ -1,0 +1,61 @@
+"""--bids-filter-file, in the form that fMRIPrep takes."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from bids_fcgnn.errors import DataError, UsageError, suggest
+from bids_fcgnn.inputs.files import read_json
+from bids_fcgnn.inputs.names import Candidate, parse_name, pybids_entities
+from bids_fcgnn.inputs.spaces import base_of
+
+_SHORT = {"sub": "subject", "ses": "session", "acq": "acquisition", "ce": "ceagent", "rec": "reconstruction"}
+_SHORT |= {"dir": "direction", "resolution": "res", "density": "den"}
+_ANY = "*"
+_QUERIES = {"<query.none: 1>": None, "<query.any: 2>": _ANY, "<query.required: 2>": _ANY}
+
+
+def read_filter(path: Path) -> str | None:
+    """Return the file's `bold` query in one spelling, so that it can be stored and compared."""
+    try:
+        content = {key.casefold(): value for key, value in read_json(path).items()}
+    except DataError as error:
+        raise UsageError(f"--bids-filter-file {error}") from error
+    query = content.get("bold") if any(isinstance(value, dict) for value in content.values()) else content
+    if not isinstance(query, dict):
+        raise UsageError(f'--bids-filter-file {path} has no query for scans. Write {{"bold": {{"run": [1, 2]}}}}.')
+    wanted = {}
+    for key, value in query.items():
+        name, values = _SHORT.get(key.casefold(), key.casefold()), value if isinstance(value, list) else [value]
+        if name not in pybids_entities():
+            raise UsageError(
+                f"--bids-filter-file {path}: there is no entity {key!r}. {suggest(key, pybids_entities())}"
+            )
+        if not values or any(isinstance(one, dict | list | bool) for one in values):
+            raise UsageError(f'--bids-filter-file {path}: {key} must be a label, a list of them, null or "*".')
+        if name not in ("datatype", "suffix"):
+            wanted[name] = sorted({_plain(one) for one in values}, key=str)
+    return json.dumps(wanted, sort_keys=True) if wanted else None
+
+
+def _plain(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = str(value).strip().casefold()
+    label = text.rpartition("-")[2].lstrip(".")
+    return _QUERIES.get(text, str(int(label)) if label.isdecimal() else label)
+
+
+def passes(bids_filter: str) -> Callable[[Candidate], bool]:
+    query = json.loads(bids_filter)
+
+    def test(one: Candidate) -> bool:
+        name = one.path.name
+        if not name.startswith("sub-"):
+            entities = {**one.entities, "space": base_of(one.space)}
+            name = "_".join([one.participant, *map("-".join, entities.items()), "bold" + "".join(one.path.suffixes)])
+        own = parse_name(name)
+        return all(_plain(own.get(key)) in values or (key in own and _ANY in values) for key, values in query.items())
+
+    return test

@@ -1,0 +1,85 @@
+"""GIFTI scans, a file per hemisphere. They are streamed here, since nibabel holds all of a file's arrays at once."""
+
+from base64 import b64decode
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+from xml.etree.ElementTree import Element, iterparse
+
+import numpy as np
+from isal import isal_zlib
+from nibabel.nifti1 import data_type_codes
+from numpy.typing import NDArray
+
+from bids_fcgnn.errors import DataError
+from bids_fcgnn.inputs.geometry import HEMISPHERES, REMEDY, Geometry, Piece, Scan, decoding
+from bids_fcgnn.outputs.images import STRUCTURES
+from bids_fcgnn.timeseries.reduction import reduce_frames
+
+# Writers differ in whether they put a zlib or a gzip header on an array.
+_EITHER_HEADER = 32 + 15
+
+
+def open_surfaces(paths: Mapping[str, Path]) -> Scan:
+    if len(paths) < len(HEMISPHERES):
+        raise DataError(f"{next(iter(paths.values()))} has no file of the other hemisphere beside it. {REMEDY}")
+    left, right = (_shape(paths[side], side) for side in HEMISPHERES)
+    if left != right:
+        raise DataError(
+            f"{paths['L']} has {left[0]} volumes of {left[1]} vertices, but {paths['R'].name} has {right[0]} of"
+            f" {right[1]}. {REMEDY}"
+        )
+    count, size = left
+
+    def frames() -> Iterator[NDArray[Any]]:
+        return map(np.concatenate, zip(*(_frames(paths[side], count, size) for side in HEMISPHERES), strict=True))
+
+    vertices = np.arange(size)
+    cortex = {side: Piece(vertices + index * size, vertices) for index, side in enumerate(HEMISPHERES)}
+    geometry = Geometry(2 * size, cortex=cortex, mesh_size=size)
+    return Scan(paths["L"], count, geometry, lambda operator: reduce_frames(frames, count, operator))
+
+
+def _shape(path: Path, hemisphere: str) -> tuple[int, int]:
+    """Return the frames and vertices, from the start of the file."""
+    with decoding(path, "GIFTI"), path.open("rb") as file:
+        elements = iterparse(file, ("start", "end"))
+        _, root = next(elements)
+        for event, element in elements:
+            if event == "end" and element.tag == "DataArray":
+                break
+        else:
+            raise ValueError("it holds no data")
+        stated = {
+            one.findtext("Value") for one in root.iter("MD") if one.findtext("Name") == "AnatomicalStructurePrimary"
+        }
+        if other := stated & set(STRUCTURES.values()) - {STRUCTURES[hemisphere]}:
+            raise DataError(f"{path} holds {other.pop()}, but its name says hemi-{hemisphere}. Mend the files' names.")
+        if element.get("Intent") == "NIFTI_INTENT_POINTSET":
+            raise ValueError("it is a mesh, not a time series")
+        return int(root.attrib["NumberOfDataArrays"]) * int(element.get("Dim1", 1)), int(element.attrib["Dim0"])
+
+
+def _frames(path: Path, count: int, size: int) -> Iterator[NDArray[Any]]:
+    with decoding(path, "GIFTI"), path.open("rb") as file:
+        for _, element in iterparse(file):
+            if element.tag == "DataArray":
+                order: Any = "F" if element.get("ArrayIndexingOrder") == "ColumnMajorOrder" else "C"
+                frames = _values(element).reshape((size, int(element.get("Dim1", 1))), order=order).T
+                element.clear()
+                if (count := count - len(frames)) < 0:
+                    break
+                yield from frames
+        if count:
+            raise ValueError("it has another number of arrays than it says")
+
+
+def _values(array: Element) -> NDArray[Any]:
+    dtype = np.dtype(data_type_codes.dtype[array.attrib["DataType"]])
+    encoding, text = array.attrib["Encoding"], array.findtext("Data") or ""
+    if encoding == "ASCII":
+        return np.array(text.split(), dtype)
+    if encoding not in ("Base64Binary", "GZipBase64Binary"):
+        raise ValueError(f"its data is stored as {encoding}")
+    content = b64decode(text) if encoding == "Base64Binary" else isal_zlib.decompress(b64decode(text), _EITHER_HEADER)
+    return np.frombuffer(content, dtype.newbyteorder(">" if array.get("Endian") == "BigEndian" else "<"))

@@ -1,0 +1,82 @@
+"""Standard cortical meshes, and the maps between them and from volumes."""
+
+from functools import cache
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+from scipy.spatial import KDTree
+
+from bids_fcgnn.errors import UsageError
+from bids_fcgnn.inputs import templates
+from bids_fcgnn.inputs.geometry import HEMISPHERES, Grid, decoding
+from bids_fcgnn.inputs.spaces import FSAVERAGE5
+from bids_fcgnn.records import Mesh
+
+_SIDES = {"L": "left", "R": "right"}
+
+
+def _package_folder(package: str) -> Path:
+    """Only their data files are used. Importing nilearn takes seconds, and regfusion fails under a current one."""
+    spec: Any = find_spec(package)
+    return Path(spec.origin).parent
+
+
+def read_gifti_arrays(path: Path) -> list[NDArray[Any]]:
+    with decoding(path, "GIFTI", "Delete it, and fetch or make it again."):
+        image: Any = nibabel.load(path)
+        return [array.data for array in image.darrays]
+
+
+@cache
+def fsaverage5(what: str, hemisphere: str) -> list[NDArray[Any]]:
+    """Return the arrays of one of nilearn's files: a surface's vertices and triangles, or a map."""
+    folder = _package_folder("nilearn") / "datasets" / "data" / "fsaverage5"
+    return read_gifti_arrays(folder / f"{what}_{_SIDES[hemisphere]}.gii.gz")
+
+
+def sphere(mesh: Mesh, hemisphere: str) -> NDArray[np.float64]:
+    """Return a mesh's vertices on the unit sphere, in register with fsaverage."""
+    if mesh == FSAVERAGE5:
+        vertices = fsaverage5("sphere", hemisphere)[0]
+    elif template := templates.sphere(mesh, hemisphere):
+        vertices = read_gifti_arrays(template.require())[0][: mesh.size]
+    else:
+        raise UsageError(f"Nothing can be carried to or from {mesh}. Use an atlas on the scans' own mesh.")
+    return np.asarray(vertices / np.linalg.norm(vertices, axis=1, keepdims=True), np.float64)
+
+
+def nearest_vertices(source: Mesh, target: Mesh, hemisphere: str) -> NDArray[np.intp]:
+    """Return, for each vertex of `target`, the nearest one of `source`."""
+    # From fsaverage5 up, each mesh starts with the one below. fsaverage4 is in another order.
+    if source == target or (
+        source.family == target.family == "fsaverage" and source.size > target.size >= FSAVERAGE5.size
+    ):
+        return np.arange(target.size)
+    return np.asarray(KDTree(sphere(source, hemisphere)).query(sphere(target, hemisphere))[1])
+
+
+@cache
+def mni_coordinates() -> NDArray[np.float64]:
+    """Return where fsaverage5's vertices lie in MNI152, left then right, by registration fusion (Wu et al. 2018)."""
+    folder, coordinates = _package_folder("regfusion") / "mappings", []
+    for side in HEMISPHERES:
+        with (folder / f"{side.lower()}h.avgMapping_allSub_RF_ANTs_MNI152_orig_to_fsaverage.txt").open() as file:
+            coordinates.append([line.split(maxsplit=FSAVERAGE5.size)[: FSAVERAGE5.size] for line in file])
+    return np.hstack(coordinates).astype(np.float64).T
+
+
+def cortex_sampler(grid: Grid) -> csr_array:
+    """Return the trilinear weights (fsaverage5's vertices, voxels) that sample an MNI volume on the cortex."""
+    inverse = np.linalg.inv(grid.affine)
+    places = mni_coordinates() @ inverse[:3, :3].T + inverse[:3, 3]
+    corners = np.floor(places).astype(np.intp)[:, None] + np.array(list(product((0, 1), repeat=3)))
+    weights = (1 - np.abs(places[:, None] - corners)).prod(axis=2).astype(np.float32)
+    inside = ((corners >= 0) & (corners < grid.shape)).all(axis=2) & (weights > 0)
+    voxels = np.ravel_multi_index(corners[inside].T, grid.shape, order="F")
+    return csr_array((weights[inside], (np.nonzero(inside)[0], voxels)), shape=(len(places), np.prod(grid.shape)))

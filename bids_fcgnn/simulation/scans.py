@@ -1,0 +1,156 @@
+"""A simulated cohort of scans, laid out as fMRIPrep writes them or as HCP ships them.
+
+A seed gives the same people and the same region signals in every kind of file.
+"""
+
+import colorsys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bids_fcgnn.inputs.geometry import HEMISPHERES
+from bids_fcgnn.inputs.spaces import FSAVERAGE5, FSLR
+from bids_fcgnn.inputs.targets import HCP_TARGETS
+from bids_fcgnn.outputs import images
+from bids_fcgnn.outputs.files import write_bytes, write_json, write_table
+from bids_fcgnn.simulation.cohort import FINE, JOINED, Person, draw_person, region_names
+from bids_fcgnn.simulation.cortex import GRID, vertex_regions, voxel_vertices
+from bids_fcgnn.simulation.dataset import start_dataset, write_participants
+from bids_fcgnn.simulation.runs import SimulatedRun, draw_run
+from bids_fcgnn.timeseries.strategies import MOTION
+
+FRAMES, REPETITION_TIME, DUMMY_SCANS = 150, 2.0, 2
+HCP_RUNS, HCP_REPETITION_TIME = ("rfMRI_REST1_LR", "rfMRI_REST1_RL"), 0.72
+VOLUME_SPACE = "MNI152NLin6Asym"
+#: CIFTI files hold only one in this many of fsLR's vertices, which keeps them small.
+CIFTI_STEP = 40
+
+
+def simulated_run(index: int, seed: int, frames: int = FRAMES) -> tuple[Person, SimulatedRun, np.random.Generator]:
+    person, random = draw_person(index, seed)
+    return person, draw_run(person, random, frames, REPETITION_TIME, DUMMY_SCANS), random
+
+
+def write_fmriprep_cohort(
+    root: Path,
+    kind: str,
+    people: int,
+    seed: int = 0,
+    frames: int = FRAMES,
+    progress: Callable[[float], None] | None = None,
+) -> None:
+    """`kind` is surface, volume or cifti."""
+    start_dataset(root, kind, people, seed)
+    _write_atlases(root / "atlases", kind)
+    drawn = []
+    for index in range(people):
+        person, run, random = simulated_run(index, seed, frames)
+        stem = root / person.participant / "func" / f"{person.participant}_task-rest"
+        rows = np.column_stack(list(run.confounds.values())).tolist()
+        write_table(Path(f"{stem}_desc-confounds_timeseries.tsv"), list(run.confounds), rows)
+        for name in _WRITERS[kind](stem, run, random):
+            write_json(Path(f"{name}_bold.json"), {"RepetitionTime": REPETITION_TIME, "TaskName": "rest"})
+        drawn.append(person)
+        if progress:
+            progress(len(drawn) / people)
+    write_participants(root, drawn)
+
+
+def _write_surfaces(stem: Path, run: SimulatedRun, random: np.random.Generator) -> Iterator[str]:
+    for side, series in zip(HEMISPHERES, np.hsplit(run.at(vertex_regions(), random), 2), strict=True):
+        yield (name := f"{stem}_hemi-{side}_space-fsaverage5")
+        images.write_surface_series(Path(f"{name}_bold.func.gii"), side, series)
+
+
+def _voxel_regions() -> NDArray[np.intp]:
+    return np.where(voxel_vertices() >= 0, vertex_regions()[voxel_vertices()], -1)
+
+
+def _write_volume(stem: Path, run: SimulatedRun, random: np.random.Generator) -> Iterator[str]:
+    name, regions = f"{stem}_space-{VOLUME_SPACE}", _voxel_regions()
+    values = run.at(regions.ravel(order="F"), random).astype(np.int16).T.reshape((*GRID.shape, -1), order="F")
+    images.write_volume(Path(f"{name}_desc-preproc_bold.nii.gz"), values, GRID.affine, REPETITION_TIME)
+    images.write_volume(Path(f"{name}_desc-brain_mask.nii.gz"), (regions >= 0).astype(np.uint8), GRID.affine)
+    yield f"{name}_desc-preproc"
+
+
+def _fslr_regions() -> NDArray[np.intp]:
+    """fsLR's vertices take the regions of fsaverage5's in turn: the mesh is right, but its anatomy is not."""
+    return np.asarray(vertex_regions().reshape(2, -1)[:, np.arange(FSLR.size) % FSAVERAGE5.size])
+
+
+def _write_dense(path: Path, run: SimulatedRun, random: np.random.Generator, seconds: float) -> None:
+    regions = _fslr_regions()
+    vertices = {side: np.flatnonzero(own >= 0)[::CIFTI_STEP] for side, own in zip(HEMISPHERES, regions, strict=True)}
+    held = np.concatenate([own[vertices[side]] for side, own in zip(HEMISPHERES, regions, strict=True)])
+    images.write_dense_series(path, run.at(held, random), vertices, FSLR.size, seconds)
+
+
+def _write_cifti(stem: Path, run: SimulatedRun, random: np.random.Generator) -> Iterator[str]:
+    yield (name := f"{stem}_space-fsLR_den-91k")
+    _write_dense(Path(f"{name}_bold.dtseries.nii"), run, random, REPETITION_TIME)
+
+
+_WRITERS = {"surface": _write_surfaces, "volume": _write_volume, "cifti": _write_cifti}
+
+
+def _write_atlases(folder: Path, kind: str) -> None:
+    fine = _voxel_regions() if kind == "volume" else _fslr_regions() if kind == "cifti" else vertex_regions()
+    for joined in (JOINED, 1):
+        names, keys = region_names(FINE // joined), fine // joined + 1
+        stem = folder / f"atlas-Sim{len(names)}"
+        table = {key: (name, colorsys.hsv_to_rgb(key * 0.618 % 1, 0.6, 0.9)) for key, name in enumerate(names, start=1)}
+        write_table(Path(f"{stem}_dseg.tsv"), ["index", "name"], enumerate(names, start=1))
+        if kind == "volume":
+            images.write_volume(Path(f"{stem}_space-{VOLUME_SPACE}_dseg.nii.gz"), keys.astype(np.int16), GRID.affine)
+        elif kind == "cifti":
+            images.write_dense_labels(Path(f"{stem}_space-fsLR_den-32k_dseg.dlabel.nii"), keys.ravel(), table)
+        else:
+            for side, own in zip(HEMISPHERES, np.split(keys, 2), strict=True):
+                images.write_surface_labels(
+                    Path(f"{stem}_hemi-{side}_space-fsaverage5_dseg.label.gii"), side, own, table
+                )
+
+
+def write_hcp_cohort(root: Path, people: int, seed: int = 0, frames: int = FRAMES) -> None:
+    """Each run is there before and after cleaning. Of the five scores, the first three are planted."""
+    start_dataset(root, "HCP", people, seed)
+    _write_atlases(root / "atlases", "cifti")
+    scores, families = [",".join(["Subject", "Gender", "Age", *HCP_TARGETS])], ["Subject,Family_ID"]
+    for index in range(people):
+        person, random = draw_person(index, seed)
+        subject, known = str(100001 + index), person.phenotypes
+        for name in HCP_RUNS:
+            _write_hcp_run(
+                root / subject / "MNINonLinear/Results" / name,
+                draw_run(person, random, frames, HCP_REPETITION_TIME, 0),
+                random,
+            )
+        values = [
+            known["age"],
+            known["score"],
+            90 + 20 * (known["diagnosis"] == "patient") + random.normal(),
+            *random.normal(15, 3, 2),
+        ]
+        scores.append(",".join(map(str, [subject, known["sex"], "22-25", *values])))
+        families.append(f"{subject},{known['Family_ID']}")
+    write_bytes(root / "unrestricted_simulated.csv", "\n".join(scores).encode())
+    write_bytes(root / "RESTRICTED_simulated.csv", "\n".join(families).encode())
+
+
+def _write_hcp_run(folder: Path, run: SimulatedRun, random: np.random.Generator) -> None:
+    stem = folder / f"{folder.name}_Atlas_MSMAll"
+    _write_dense(Path(f"{stem}.dtseries.nii"), run, random, HCP_REPETITION_TIME)
+    cleaned = SimulatedRun(run.truth, run.truth, {})
+    _write_dense(Path(f"{stem}_hp2000_clean.dtseries.nii"), cleaned, random, HCP_REPETITION_TIME)
+    motion = np.column_stack([run.confounds[name] for name in MOTION]) * np.repeat([1, 180 / np.pi], 3)
+    for name, values in (
+        ("Movement_Regressors.txt", np.hstack([motion, np.diff(motion, axis=0, prepend=motion[:1])])),
+        (f"{folder.name}_WM.txt", run.confounds["white_matter"][:, None]),
+        (f"{folder.name}_CSF.txt", run.confounds["csf"][:, None]),
+    ):
+        write_bytes(
+            folder / name, "".join("".join(f"{value:12.6f} " for value in row) + "\n" for row in values).encode()
+        )

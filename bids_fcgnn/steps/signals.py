@@ -1,0 +1,135 @@
+"""From one run's files to its censored and denoised signals."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bids_fcgnn.errors import DataError, listing
+from bids_fcgnn.inputs.atlases import AtlasSource
+from bids_fcgnn.inputs.confounds import Confounds
+from bids_fcgnn.inputs.layouts import LAYOUTS
+from bids_fcgnn.inputs.series import read_series
+from bids_fcgnn.records import Acquisition, Origin, Run, RunSignals, digest_of
+from bids_fcgnn.settings import Signal
+from bids_fcgnn.timeseries.censoring import drop_short_stretches
+from bids_fcgnn.timeseries.denoising import Cleaner
+from bids_fcgnn.timeseries.pooling import blank_dead_regions, kept_frames
+from bids_fcgnn.timeseries.strategies import STRATEGIES
+
+
+def scan_signals(
+    run: Run, origin: Origin, sources: Mapping[str, AtlasSource], signal: Signal, vertices: bool = False
+) -> RunSignals:
+    """Reduce a scan, then denoise it: both are linear, so the order is free. All else is checked before it is read."""
+    # Commands on region series need none of the imaging libraries.
+    from bids_fcgnn.inputs.scans import extract, open_scan
+
+    layout, scan = LAYOUTS[origin.layout], open_scan(run.scans, origin.space)
+    repetition_time = layout.acquisition(run).repetition_time or scan.repetition_time or signal.repetition_time
+    confounds, strategy = layout.confounds(run), STRATEGIES.get(origin.denoising)
+    _check_confounds(scan.path, scan.frames, confounds, origin)
+    flagged = confounds.unsteady_frames() if confounds else 0
+    dummy_scans = min(scan.frames, flagged if signal.dummy_scans is None else signal.dummy_scans)
+    displacement = confounds.displacement() if confounds else None
+    kept = _frames_to_keep(scan.path, scan.frames, dummy_scans, displacement, origin)
+    if confounds and strategy:
+        kept = drop_short_stretches(kept, strategy.shortest_stretch)
+        cleaner = Cleaner.of(kept, confounds.regressors(origin.denoising, repetition_time, dummy_scans))
+    else:
+        cleaner = Cleaner.of(kept)
+    atlases = {name: source.load() for name, source in sources.items()}
+    raw = extract(scan, origin.space, atlases, run.companions.get("mask"), vertices)
+    series = {
+        name: cleaner.clean(np.where(raw.coverage[name] >= signal.min_coverage - 1e-9, means, np.nan))
+        for name, means in raw.series.items()
+    }
+    if raw.vertices:
+        cleaner.clean(raw.vertices.series)
+    return RunSignals(
+        series,
+        {name: atlas.names for name, atlas in atlases.items()},
+        kept,
+        {name: digest_of(means.astype(np.float32)) for name, means in raw.series.items()},
+        repetition_time,
+        _mean(displacement, dummy_scans),
+        dummy_scans,
+        cleaner.regressors,
+        raw.coverage,
+        raw.vertices,
+    )
+
+
+def _check_confounds(scan: Path, frames: int, confounds: Confounds | None, origin: Origin) -> None:
+    if confounds is None and origin.denoising in STRATEGIES:
+        raise DataError(
+            f"{scan} has no confounds file beside it, which --denoise-strategy {origin.denoising} needs. Copy that"
+            " file, or leave the run out with --bids-filter-file. --denoise-strategy none would work, and leave"
+            " everyone's noise in."
+        )
+    if confounds and confounds.frames != frames:
+        raise DataError(
+            f"{confounds.path} has {confounds.frames} rows, but {scan.name} has {frames} volumes. Use both as the"
+            " pipeline wrote them: --dummy-scans drops the first volumes."
+        )
+
+
+def _frames_to_keep(
+    path: Path, frames: int, dummy_scans: int, displacement: NDArray[np.float64] | None, origin: Origin
+) -> NDArray[np.bool_]:
+    kept = np.arange(frames) >= dummy_scans
+    if not origin.fd_thresh:
+        return kept
+    if displacement is None or len(displacement) != frames:
+        raise DataError(f"{path} has no motion trace of its {frames} volumes to censor them by. Leave --fd-thresh out.")
+    return np.asarray(kept & ~(displacement > origin.fd_thresh))
+
+
+def _mean(displacement: NDArray[np.float64] | None, dummy_scans: int) -> float | None:
+    if displacement is None or not np.isfinite(displacement[dummy_scans:]).any():
+        return None
+    return float(np.nanmean(displacement[dummy_scans:]))
+
+
+def series_signals(run: Run, origin: Origin, atlases: Sequence[str], signal: Signal) -> RunSignals | None:
+    """Read a run's series on those of the atlases that it has."""
+    tables = {atlas: read_series(run.series[atlas]) for atlas in atlases if atlas in run.series}
+    if not tables:
+        return None
+    acquisition = LAYOUTS[origin.layout].acquisition(run)
+    series = {atlas: _all_volumes(values, acquisition, run.series[atlas]) for atlas, (_, values) in tables.items()}
+    if len({len(values) for values in series.values()}) > 1:
+        lengths = listing(f"{len(values)} in {run.series[atlas]}" for atlas, values in series.items())
+        raise DataError(f"The series of {run.name} differ in their volumes: {lengths}. Copy the short file again.")
+    fingerprints = {
+        atlas: digest_of(blank_dead_regions(values)[kept_frames(values)].astype(np.float32))
+        for atlas, values in series.items()
+    }
+    stated = np.any([kept_frames(values) for values in series.values()], axis=0)
+    dummy_scans = min(len(stated), signal.dummy_scans or 0)
+    kept = stated & _frames_to_keep(run.series[min(tables)], len(stated), dummy_scans, acquisition.displacement, origin)
+    return RunSignals(
+        {atlas: Cleaner.of(kept).clean(values) for atlas, values in series.items()},
+        {atlas: names for atlas, (names, _) in tables.items()},
+        kept,
+        fingerprints,
+        acquisition.repetition_time or signal.repetition_time,
+        acquisition.mean_fd,
+        dummy_scans,
+    )
+
+
+def _all_volumes(values: NDArray[np.float64], acquisition: Acquisition, path: Path) -> NDArray[np.float64]:
+    """Give a row to every volume, whether the pipeline dropped the censored ones or left them interpolated."""
+    censored = acquisition.censored
+    if censored is None:
+        return values
+    if len(values) not in (len(censored), np.sum(~censored)):
+        raise DataError(
+            f"{path} has {len(values)} rows, but its outliers table has {len(censored)} volumes, {np.sum(~censored)}"
+            " of them kept. Copy both files again."
+        )
+    full = np.full((len(censored), values.shape[1]), np.nan)
+    full[~censored] = values[~censored] if len(values) == len(censored) else values
+    return full

@@ -1,0 +1,53 @@
+"""Confound regression. Censored frames are left out of the fit, so they cannot spread into the others."""
+
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+HIGH_PASS_SECONDS = 128
+# Directions weaker than this, against the strongest, are the rounding of a table's digits.
+RANK_TOLERANCE = 1e-7
+CHUNK_COLUMNS = 2048
+F = TypeVar("F", np.float32, np.float64)
+
+
+def cosine_basis(frames: int, repetition_time: float) -> NDArray[np.float64]:
+    """Return the drifts that fMRIPrep writes as its cosine columns: (frames, drifts). A short run has none."""
+    orders = np.arange(1, int(2 * frames * repetition_time / HIGH_PASS_SECONDS))
+    return np.cos(np.pi * np.outer(np.arange(frames) + 0.5, orders) / frames)
+
+
+@dataclass(frozen=True)
+class Cleaner:
+    """What is done to every signal of one run."""
+
+    kept: NDArray[np.bool_]
+    #: Orthonormal columns over the kept frames, the constant among them. With none, nothing is regressed out.
+    basis: NDArray[np.float64]
+
+    @classmethod
+    def of(cls, kept: NDArray[np.bool_], confounds: NDArray[np.float64] | None = None) -> "Cleaner":
+        if confounds is None or not kept.any():
+            return cls(kept, np.empty((kept.sum(), 0)))
+        varying = confounds[kept][:, np.ptp(confounds[kept], axis=0) > 0]
+        design = np.column_stack([np.ones(kept.sum()), (varying - varying.mean(axis=0)) / varying.std(axis=0)])
+        directions, strengths, _ = np.linalg.svd(design, full_matrices=False)
+        return cls(kept, directions[:, strengths > RANK_TOLERANCE * strengths[0]])
+
+    @property
+    def regressors(self) -> int:
+        return int(self.basis.shape[1])
+
+    def clean(self, series: NDArray[F]) -> NDArray[F]:
+        """Replace series (frames, signals) by their residuals, in place. Censored frames become NaN."""
+        series[~self.kept] = np.nan
+        for start in range(0, series.shape[1] if self.regressors else 0, CHUNK_COLUMNS):
+            columns = slice(start, start + CHUNK_COLUMNS)
+            values = series[self.kept, columns].astype(np.float64)
+            residuals = values - self.basis @ (self.basis.T @ values)
+            # All that is left of a constant is rounding, which standardising would blow up into a signal.
+            residuals[:, np.ptp(values, axis=0) == 0] = np.nan
+            series[self.kept, columns] = residuals
+        return series

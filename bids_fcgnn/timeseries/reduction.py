@@ -1,0 +1,95 @@
+"""Weighted means of a scan's points (voxels or vertices), in one pass that never holds the scan.
+
+An operator is a sparse matrix (outputs, points) of weights. Dead points, which are constant or not finite at some time,
+are left out of every mean. Sums are of the change since the first frame: that keeps single precision exact enough under
+a large baseline, and lets a point be found constant after it has been summed.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True)
+class Reduction:
+    """Each output's mean in each frame is `baseline + changes`. It is NaN where the output has no live point."""
+
+    baseline: NDArray[np.float64]
+    #: (frames, outputs)
+    changes: NDArray[np.float32]
+    #: The weight of each output's live points.
+    weights: NDArray[np.float64]
+
+    def means(self, outputs: slice) -> NDArray[np.float64]:
+        return self.baseline[outputs] + self.changes[:, outputs]
+
+    def scaled(self, slope: float, offset: float) -> "Reduction":
+        np.multiply(self.changes, slope, out=self.changes)
+        return Reduction(self.baseline * slope + offset, self.changes, self.weights)
+
+
+def membership(labels: NDArray[np.integer], regions: int) -> csr_array:
+    """Return the operator that averages each region's points. A label of −1 is in no region."""
+    points = np.flatnonzero(labels >= 0).astype(np.int32)
+    return csr_array((np.ones(len(points), np.float32), (labels[points], points)), shape=(regions, len(labels)))
+
+
+def reduce_frames(frames: Callable[[], Iterable[NDArray[Any]]], count: int, operator: csr_array) -> Reduction:
+    """Reduce a scan that is stored frame by frame. `frames` opens it, and may yield one buffer again and again."""
+    used = np.flatnonzero(np.bincount(operator.indices, minlength=operator.shape[1]))
+    changes = np.zeros((count, operator.shape[0]), np.float32)
+    # A point that turns NaN after the first frame has been summed by then, and only that costs a second pass.
+    while True:
+        spoilt = None
+        for index, frame in enumerate(frames()):
+            if index == 0:
+                used = used[np.isfinite(frame[used])]
+                first = frame[used].astype(np.result_type(frame.dtype, np.float32))
+                weights, constant = operator[:, used], np.arange(len(used))
+                continue
+            change = np.subtract(frame.take(used), first).astype(np.float32, copy=False)
+            constant = constant[change[constant] == 0]
+            changes[index] = weights @ change
+            if not np.isfinite(changes[index]).all():
+                spoilt = ~np.isfinite(change) if spoilt is None else spoilt | ~np.isfinite(change)
+        if spoilt is None or not spoilt.any():
+            break
+        used = used[~spoilt]
+    alive = np.ones(len(used))
+    alive[constant] = 0
+    return _means(weights @ (alive * first), changes, weights @ alive)
+
+
+def reduce_blocks(blocks: Iterable[tuple[int, NDArray[Any]]], count: int, operator: csr_array) -> Reduction:
+    """Reduce a scan that is stored point by point. A block is its first point, and values (points, frames)."""
+    columns = operator.tocsc()
+    sums = np.zeros((operator.shape[0], count), np.float32)
+    first, alive = np.zeros(operator.shape[1]), np.zeros(operator.shape[1])
+    for start, block in blocks:
+        points = slice(start, start + len(block))
+        part = columns[:, points]
+        # Only the outputs that this block touches are added to.
+        outputs, local = np.unique(part.indices, return_inverse=True)
+        part = type(part)((part.data, local, part.indptr), shape=(len(outputs), len(block)))
+        with np.errstate(invalid="ignore"):
+            change = np.subtract(block, block[:, :1], dtype=np.result_type(block.dtype, np.float32))
+        live = change[:, -1] != 0
+        live[~live] = change[~live].any(axis=1)
+        added = part @ change
+        if not np.isfinite(added).all():
+            live &= np.isfinite(change).all(axis=1)
+            change[~live] = 0
+            added = part @ change
+        sums[outputs] += added
+        alive[points], first[points] = live, np.where(live, block[:, 0], 0)
+    return _means(operator @ first, sums.T, operator @ alive)
+
+
+def _means(baseline: NDArray[np.float64], changes: NDArray[np.float32], weights: NDArray[np.float64]) -> Reduction:
+    divisors = np.where(weights > 0, weights, np.nan)
+    changes /= divisors.astype(np.float32)
+    return Reduction(baseline / divisors, changes, weights)

@@ -1,0 +1,68 @@
+"""Downloading, from a server on this machine."""
+
+import http.server
+import threading
+
+import pytest
+
+from bids_fcgnn.cli.data import main
+from bids_fcgnn.inputs.download import prepare_home
+from bids_fcgnn.inputs.templates import ATLASES, DEFAULT_ATLASES, everything_for
+from tests.scans import LABELS, volume
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    bodies = {".gz": volume(tmp_path / "a.nii.gz", LABELS).read_bytes(), ".gii": b"<GIFTI/>", ".nii": b"....n+2."}
+    asked, faults = [], {}
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            asked.append(self.path[1:])
+            ending = self.path[self.path.rindex(".") :]
+            body, fault = bodies[ending], faults.get(ending)
+            body = b"<html>Log in</html>" if fault == "login" else body
+            self.send_response(404 if fault == "404" else 200)
+            self.send_header("Content-Length", str(len(body) + (fault == "cut")))
+            self.end_headers()
+            self.wfile.write(body)
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield ["fetch", "--mirror", f"http://127.0.0.1:{running.server_port}"], asked, faults
+        running.shutdown()
+
+
+def test_fetch_fills_the_home_once_and_a_run_then_finds_its_atlas(server, scans, templates):
+    command, asked, _ = server
+    scans.add()
+    assert "fcgnn-data fetch" in scans.run("--atlas", "Schaefer100", code=66).error
+    assert main(command) == 0
+    assert all(template.is_present for template in everything_for(DEFAULT_ATLASES))
+    assert not any("brainnetome" in name for name in asked)
+    assert main(command) == 0 and len(asked) == len(set(asked))
+    scans.run("--atlas", "Schaefer100")
+    assert list(scans.series().columns[:2]) == ["7Networks_LH_Vis_1", "7Networks_LH_Vis_2"]
+
+
+def test_every_name_is_in_templateflows_list_of_its_archive(templates):
+    prepare_home()
+    assert [one.name for one in everything_for(ATLASES) if not one.path.exists() and one.name.startswith("tpl-")] == []
+
+
+@pytest.mark.parametrize("fault", ["404", "cut", "login"])
+def test_a_failed_download_leaves_nothing_that_passes_for_a_template(server, templates, capsys, fault):
+    command, asked, faults = server
+    faults[".nii"] = fault
+    assert main(command) == 66
+    assert "Cannot download http://127.0.0.1" in capsys.readouterr().err
+    assert not (templates / asked[-1]).exists()
+    faults.clear()
+    assert main(command) == 0
+    assert len(asked) == len(set(asked)) + 1
+
+
+def test_an_unknown_atlas_is_refused(server, capsys):
+    assert main([*server[0], "--atlas", "Schafer200"]) == 2
+    assert "Did you mean Schaefer200" in capsys.readouterr().err
