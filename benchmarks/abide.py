@@ -46,8 +46,18 @@ def shuffled(data, work):
     run_program("fcgnn", data, work / "folds", "group", "--phenotype", table, "--target", "shuffled")
 
 
+def own_table(data, work):
+    """ABIDE's own CSV gives the diagnosis. Models trained on four fifths of the people then score the others."""
+    with (data / "participants.tsv").open() as file:
+        folds = {row["participant_id"]: row["fold"] for row in csv.DictReader(file, delimiter="\t")}
+    new = [name for name, fold in folds.items() if fold == min(folds.values())]
+    flags = ("--phenotype", *data.glob("Phenotypic_V1_0b*1.csv"), "--participant-label")
+    run_program("fcgnn", data, work / "some", "group", "--target", "DX_GROUP", *flags, *(folds.keys() - new))
+    run_program("fcgnn", data, work / "others", "group", "--trained-model", work / "some/models", *flags, *new)
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (bare, accuracy, published, shuffled)}
+    parts = {part.__name__: part for part in (bare, accuracy, published, shuffled, own_table)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", metavar="DATA", type=Path)
     parser.add_argument("work", metavar="WORK", type=Path)

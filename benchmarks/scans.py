@@ -98,7 +98,8 @@ def cifti(work):
     }
     seconds = side_by_side(calls, 7)
     print(
-        f"91,282 × 1200 CIFTI, three atlases: {seconds['ours']:.2f} s, {seconds['ours'] / seconds['read']:.1f}× the time of reading its bytes."
+        f"91,282 × 1200 CIFTI, three atlases: {seconds['ours']:.2f} s,"
+        f" {seconds['ours'] / seconds['read']:.1f}× the time of reading its bytes."
     )
 
 

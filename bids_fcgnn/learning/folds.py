@@ -25,17 +25,19 @@ def assign_folds(
 ) -> NDArray[np.intp]:
     """Give each person a fold from 0 to `folds` − 1.
 
-    Families are dealt largest first. Each goes to the fold with the fewest people of its strata; ties go
-    to the fewest of its strata at its sites, then the smallest fold, then the fewest from its sites.
+    Families are dealt largest first, and otherwise at random. Each goes to the fold with the fewest people of its
+    strata; ties go to the fewest from its sites, then to the smallest fold.
+
+    Strata and sites are balanced each on its own. Balancing the strata within each site would copy a site's chance
+    share of patients from the training people to the test people, and let shuffled labels be predicted from the site.
     """
     stratum, site, family = (first_seen_codes(labels) for labels in (strata, sites, families))
-    cell = first_seen_codes(stratum * (site.max() + 1) + site)
-    priorities = (stratum, cell, np.zeros_like(cell), site)
+    priorities = (stratum, site, np.zeros_like(site))
     counts = [np.zeros((folds, labels.max() + 1), dtype=np.intp) for labels in priorities]
     members = np.split(np.argsort(family, kind="stable"), np.cumsum(np.bincount(family))[:-1])
     shuffled = [members[index] for index in random.permutation(len(members))]
     assigned = np.empty(len(family), dtype=np.intp)
-    for people in sorted(shuffled, key=lambda people: (-len(people), stratum[people[0]], site[people[0]])):
+    for people in sorted(shuffled, key=lambda people: -len(people)):
         crowding = [count[:, labels[people]].sum(axis=1) for count, labels in zip(counts, priorities, strict=True)]
         fold = np.lexsort([random.random(folds), *reversed(crowding)])[0]
         assigned[people] = fold

@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_auc_score
 
 from bids_fcgnn.learning.folds import assign_folds, quantile_strata
 
@@ -14,8 +15,18 @@ def test_folds_balance_classes_sites_and_size():
     classes, sites = (random.random(203) < 0.2).astype(int), random.integers(6, size=203)
     folds = assign_folds(classes, sites, np.arange(203), 5, random)
     assert spread(classes, folds) <= 1
-    assert spread(sites, folds) <= 2
+    assert spread(sites, folds) <= 3
     assert np.ptp(np.bincount(folds)) <= 2
+
+
+def test_the_site_cannot_predict_shuffled_labels():
+    random, scores = np.random.default_rng(0), []
+    for _ in range(40):
+        classes, sites = random.integers(2, size=300), random.integers(15, size=300)
+        test = assign_folds(classes, sites, np.arange(300), 5, random) == 0
+        shares = np.bincount(sites[~test], classes[~test]) / np.bincount(sites[~test])
+        scores.append(roc_auc_score(classes[test], shares[sites[test]]))
+    assert abs(np.mean(scores) - 0.5) < 0.03
 
 
 def test_families_stay_whole():
