@@ -86,6 +86,8 @@ def read_rows(path: Path) -> list[tuple[str, str, int]]:
         columns = [plain_name(name) for name in table.columns]
         key = next(columns.index(name) for name in _KEY_COLUMNS if name in columns)
         for name in (columns.index(name) for name in _NAME_COLUMNS if name in columns and name != columns[key]):
+            if not table.rows:
+                raise DataError(f"{path} has a header, but names no region. Add its rows, or move it away.")
             return [(table.cell(row, key), table.cell(row, name), row.line) for row in table.rows]
     raise DataError(f"{path} needs the columns index and name, to name the atlas's regions. Add them, or move it away.")
 

@@ -100,7 +100,7 @@ class Confounds:
         if name in self:
             np.copyto(values, stated := self[name], where=np.isfinite(stated))
         values[0] = values[0] if np.isfinite(values[0]) else values[1]
-        return np.nan_to_num(values)
+        return np.where(np.isfinite(values), values, 0.0)
 
     def _lacking(self, strategy: Strategy) -> list[str]:
         lacking = [name for name in (*strategy.expanded, *strategy.plain) if name not in self]

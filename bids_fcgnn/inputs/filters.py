@@ -42,7 +42,7 @@ def read_filter(path: Path) -> str | None:
 def _plain(value: Any) -> str | None:
     if value is None:
         return None
-    text = str(value).strip().casefold()
+    text = str(int(value) if isinstance(value, float) and value.is_integer() else value).strip().casefold()
     label = text.rpartition("-")[2].lstrip(".")
     return _QUERIES.get(text, str(int(label)) if label.isdecimal() else label)
 
