@@ -7,11 +7,20 @@ from importlib import import_module
 from typing import Any
 
 __version__ = "0.1.0"
-__all__ = ["ArrayCohort", "MultiHopConv", "__version__", "make_estimator", "model_names", "normalize_adjacency"]
+__all__ = [
+    "ArrayCohort",
+    "ArraySurfaces",
+    "MultiHopConv",
+    "__version__",
+    "make_estimator",
+    "model_names",
+    "normalize_adjacency",
+]
 
 # Imported on first use: torch takes seconds to load, and `fcgnn --help` must not wait for it.
 _HOMES = {
     "ArrayCohort": "learning.cohort",
+    "ArraySurfaces": "learning.surfaces",
     "MultiHopConv": "models.multihop",
     "make_estimator": "estimators.registry",
     "model_names": "estimators.registry",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -184,6 +184,10 @@ class RunRecord:
     regressors: int = 0
 
 
+def basis_of(sources: str, signal: Signal, origin: Origin) -> str:
+    return key_of(sources, asdict(signal), asdict(origin))
+
+
 @dataclass(frozen=True)
 class FeatureRecord:
     """What is stored beside one person's features on one atlas."""
@@ -210,10 +214,38 @@ class FeatureRecord:
         return [run for run in self.runs if run.exclusion is None]
 
     @property
+    def basis(self) -> str:
+        """The key of the input and of how it was cleaned. For scans it is the same on every atlas."""
+        return basis_of(self.sources, self.signal, self.origin)
+
+    @property
     def mean_fd(self) -> float | None:
         """Mean framewise displacement over the runs that were used, weighted by their frames."""
         traces = [(run.mean_fd, run.frames) for run in self.kept_runs if run.mean_fd is not None]
         return sum(fd * frames for fd, frames in traces) / sum(frames for _, frames in traces) if traces else None
+
+
+@dataclass(frozen=True)
+class CortexRecord:
+    """What is stored beside one person's signals on the cortex, and says how their parcellation was made."""
+
+    participant: str
+    #: The group atlas, with the name, label number and colour of each region, and the key of where they lie.
+    atlas: str
+    regions: tuple[str, ...]
+    keys: tuple[int, ...]
+    colours: tuple[tuple[float, ...], ...]
+    outlines: str
+    #: The `basis` of the features that it was made with.
+    basis: str
+    #: The keys of the person's own surface and of the trained model, where there was one.
+    surface: str | None
+    model: str | None
+    #: Its frames, less those that denoising took.
+    spare_frames: int = 0
+    files: tuple[str, ...] = ()
+    content: str | None = None
+    exclusion: str | None = None
 
 
 @dataclass(frozen=True)
@@ -276,3 +308,5 @@ class Result:
     coverage: Mapping[str, float]
     exclusions: Mapping[str, str]
     warnings: tuple[str, ...]
+    #: For each model that draws parcellations, each method's held-out homogeneity over the atlas's.
+    parcellations: Mapping[str, Mapping[str, float]] = field(default_factory=dict)

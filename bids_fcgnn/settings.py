@@ -44,6 +44,9 @@ class Settings:
     #: Only the fields of `Signal` that the user gave: the group level takes the others from the features.
     signal: Mapping[str, Any] = field(default_factory=dict)
 
+    parcellation_atlas: str | None = None
+    no_parcellation: bool = False
+
     phenotype: tuple[Path, ...] = ()
     target: tuple[str, ...] = ()
     positive_class: tuple[str, ...] = ()

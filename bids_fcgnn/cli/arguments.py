@@ -84,7 +84,7 @@ def build_parser() -> Parser:
     parser.add_argument(
         "level",
         choices=("participant", "group"),
-        help="participant: each person's connectomes, then scores. group: cross-validation, metrics and trained models",
+        help="participant: each person's connectomes and parcellation, then scores. group: cross-validation and models",
     )
     parser.add_argument("--version", action="version", version=f"fcgnn {__version__}")
 
@@ -128,6 +128,10 @@ def build_parser() -> Parser:
     add("--min-runs", "N", "fewest usable runs per person. Default: 1", type=at_least(int, 1))
     add("--repetition-time", "SECONDS", "only where the files state none", type=at_least(float, 0, above=True))
 
+    add = group("parcellation")
+    add("--parcellation-atlas", "NAME-or-PATH", "what each person's parcels start from. Default: Schaefer100")
+    add("--no-parcellation", None, "make no parcellations, and keep no signals on the cortex")
+
     add = group("prediction")
     add("--phenotype", "FILE...", "TSV, CSV or xlsx tables, joined on the id. Default: those of the dataset")
     add("--target", "COLUMN...", "what to predict. Default: the HCP scores, or the diagnosis, or age")
@@ -139,7 +143,7 @@ def build_parser() -> Parser:
     add("--site-column", "COLUMN", "or none. Default: site or SITE_ID")
     add("--family-column", "COLUMN", "relatives stay in one fold; or none. Default: Family_ID")
     add("--trained-model", "DIR...", "score people with these models, and train nothing")
-    add("--no-scores", None, "stop after the connectomes")
+    add("--no-scores", None, "stop after the connectomes and parcellations")
     label = _matching(r"[A-Za-z0-9][A-Za-z0-9_-]{0,39}", "a label of up to 40 letters, digits, - and _")
     add("--analysis-label", "LABEL", "keep an analysis of another design beside the first", type=label)
     add("--overwrite", None, "replace the earlier analysis of these targets, with its models")

@@ -61,8 +61,10 @@ def _absolute(values: dict[str, Any], base: Path) -> dict[str, Any]:
 
     paths = {name: value for name, value in values.items() if name in _PATHS}
     atlases = [str(absolute(text)) if is_atlas_path(text) else text for text in values.get("atlas", ())]
+    prior = values.get("parcellation_atlas", "")
     return (
         values
+        | ({"parcellation_atlas": str(absolute(prior))} if is_atlas_path(prior) else {})
         | {name: [*map(absolute, one)] if isinstance(one, list) else absolute(one) for name, one in paths.items()}
         | ({"atlas": atlases} if atlases else {})
     )

@@ -100,7 +100,8 @@ class _Estimate:
             return ""
         since, before = self._first = self._first or (time.monotonic(), share)
         elapsed = time.monotonic() - since
-        if elapsed < 2 or share <= before:
+        # A first step can be much slower than the rest, while a job loads its data.
+        if elapsed < 2 or share - before < 0.02 * max(0.01, 1 - elapsed / 120):
             return ""
         return f"about {duration(elapsed * (1 - share) / (share - before))} left"
 

@@ -23,7 +23,7 @@ def build_parser() -> Parser:
     example = commands.add_parser("example", help=text, description=text)
     example.set_defaults(action=_example)
     example.add_argument("destination", metavar="DEST", type=Path, help="a new or empty folder")
-    kinds = "fMRIPrep's fsaverage5 surfaces (the default) or MNI volumes, or XCP-D's region series"
+    kinds = "fMRIPrep's surfaces with each person's own borders (the default), its volumes, or XCP-D's series"
     example.add_argument("--kind", choices=DEFAULT_PEOPLE, default="surface", help=kinds)
     example.add_argument("--people", metavar="N", type=at_least(int, 1), help="default: 40, or 160 for series")
     seed = "another seed gives other people with the same planted truth. Default: 0"
@@ -62,7 +62,14 @@ def _example(options: argparse.Namespace, journal: Log) -> str:
         if options.kind == "series":
             write_series_cohort(root, people, options.random_seed)
         else:
-            write_fmriprep_cohort(root, options.kind, people, options.random_seed, progress=progress)
+            write_fmriprep_cohort(
+                root,
+                options.kind,
+                people,
+                options.random_seed,
+                progress=progress,
+                own_borders=options.kind == "surface",
+            )
     command = shlex.join(["fcgnn", str(root), f"{root}-out", "participant"])
     return f"Wrote {people} simulated people to {root}. Next, run:\n  {command}"
 

@@ -17,6 +17,10 @@ def rehearsal(plan: Plan) -> str:
             lines += [f"{name}: {state}", *(f"  {_described(run, dataset.origin.denoising)}" for run in runs)]
         lines += ["", f"Input:    {dataset.origin}"]
     lines.append(f"Atlases:  {listing(found.atlases.names, 20)}")
+    if parcels := plan.parcels:
+        lines.append(
+            f"Parcels:  from {parcels.source.name}, {'by a trained model' if parcels.trained else 'fitted alone'}"
+        )
     lines.append(f"Features: {counted(todo)} to do, of {counted(found.participants)}")
     lines.append(f"Scores:   {_scores(plan)}")
     if todo and found.atlases.unavailable:

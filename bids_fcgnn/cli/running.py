@@ -83,6 +83,8 @@ def _conclude(plan: Plan, summary: Summary) -> int:
         _say(f"The scores of {counted(summary.people)} are in {place}")
     else:
         _say(f"The connectomes of {counted(summary.people)} are in {tree.root}")
+    if summary.parcellated:
+        _say(f"The parcellations of {counted(summary.parcellated)} are in {tree.root / 'sub-*' / 'anat'}")
     if summary.unscored:
         _say(next_step(summary.unscored, settings))
     if not summary.failures:

@@ -33,6 +33,9 @@ def result_table(result: Result, cases: str) -> str:
         rows.append([name, *(_cell(figures, model, metric) for _, metric, figures in columns)])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+    for model, gains in result.parcellations.items():
+        figures = f"{gains['network']:+.1%} (the classical method: {gains['classical']:+.1%})"
+        lines.append(f"  Held-out homogeneity of {model}'s parcels, against the atlas: {figures}")
     return "\n".join([title, *lines])
 
 

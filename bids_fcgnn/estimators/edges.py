@@ -84,3 +84,10 @@ def apply_edges(cohort: Cohort, state: State, device: torch.device) -> list[Tens
             scales.append(edges.div_(fitted["spread"].item()))
         cohort.derived[key] = (digest.digest(), scales)
     return list(cohort.derived[key][1])
+
+
+def tangent_edges(connectomes: Tensor, state: State) -> Tensor:
+    """Return what `apply_edges` gives at the first scale, for matrices whose gradient is wanted."""
+    fitted = {name: torch.tensor(array, device=connectomes.device) for name, array in part("edges.0", state).items()}
+    tangent = to_tangent(connectomes, fitted["whitener"], fitted["shrinkage"].item())
+    return _centre(tangent, fitted["mean"]) / fitted["spread"]

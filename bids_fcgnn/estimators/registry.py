@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 REGISTRY: dict[str, tuple[str, str, str | None]] = {
     "msgcn": ("msgcn", "MultiScaleGCN", None),
     "msgcn-published": ("msgcn", "MultiScaleGCN", "PUBLISHED"),
+    "dmhgcn": ("dmhgcn", "DualMultiHopGCN", None),
+    "dmhgcn-published": ("dmhgcn", "DualMultiHopGCN", "PUBLISHED"),
     "tangent": ("linear", "TangentRidge", None),
     "ridge": ("linear", "PearsonRidge", None),
     "covariates": ("covariates", "CovariateRidge", None),

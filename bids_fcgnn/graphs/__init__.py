@@ -1,1 +1,1 @@
-"""Connectomes, tangent space and sparsified graphs."""
+"""Connectomes, tangent space, sparsified graphs, and the cortical mesh with its parcels."""

@@ -62,6 +62,18 @@ class Atlas:
         return key_of([digest_of(one) for one in labels], self.grid and self.grid.affine.round(3).tolist())
 
 
+def read_colours(path: Path) -> dict[str, Colour]:
+    """Return, by name, the colours in a table's `color` column, which BIDS writes as #rrggbb."""
+    colours = {}
+    for table in read_tables(path, lambda name: plain_name(name) in _KEY_COLUMNS)[:1]:
+        columns = [plain_name(name) for name in table.columns]
+        for column in (index for index, name in enumerate(columns) if name in ("color", "colour")):
+            for row, (_, name, _) in zip(table.rows, read_rows(path), strict=False):
+                if match := re.match(r"#([0-9A-Fa-f]{6})", table.cell(row, column)):
+                    colours[" ".join(name.split())] = tuple(part / 255 for part in bytes.fromhex(match[1]))
+    return colours
+
+
 def read_atlas(files: Sequence[Path], table: Path | None, in_order: Sequence[str] = ()) -> Atlas:
     """`files` is one image, or the left and the right hemisphere. `in_order` names a volume's labels from 1 on."""
     names = dict(enumerate(in_order, start=1)) or (read_names(table) if table else {})

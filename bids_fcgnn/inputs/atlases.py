@@ -114,17 +114,17 @@ def standard_name(name: str) -> str | None:
     return next((known for known in templates.ATLASES if known.casefold() == name.casefold()), None)
 
 
-def find_atlas(name: str, own: AtlasFiles, space: str) -> AtlasSource:
+def find_atlas(name: str, own: AtlasFiles, space: str, flag: str = "--atlas") -> AtlasSource:
     """Return the files of the user's atlas of this name, or else of the standard one, for scans in a space."""
     if name not in own and name not in templates.ATLASES:
         raise UsageError(
-            f"--atlas: there is no atlas {name!r}. {suggest(name, [*own, *templates.ATLASES])}"
+            f"{flag}: there is no atlas {name!r}. {suggest(name, [*own, *templates.ATLASES])}"
             " For your own, give its path."
         )
     if not serves(name, own, space):
         raise UsageError(
             f"The atlas {own[name][0] if name in own else name} cannot be applied to scans in {space}. A surface atlas"
-            " needs surface scans, and a volume needs volumes in its own space. Choose another --atlas or --space."
+            f" needs surface scans, and a volume needs volumes in its own space. Choose another {flag} or --space."
         )
     if name in own:
         files, table = own[name], _table_beside(own[name][0])

@@ -8,7 +8,7 @@ from pathlib import Path
 from bids_fcgnn.inputs.confounds import Confounds, read_confounds
 from bids_fcgnn.inputs.names import RAW, Candidate, entities_of, func_folders, parse_name, person_folders, run_entities
 from bids_fcgnn.inputs.sidecars import sidecar_number
-from bids_fcgnn.inputs.spaces import space_of
+from bids_fcgnn.inputs.spaces import FSLR, mesh_of, space_of
 from bids_fcgnn.records import Acquisition, Run
 
 LOOKS_FOR = "fMRIPrep's sub-*/func/*_desc-preproc_bold.nii.gz, *_bold.dtseries.nii or *_bold.func.gii"
@@ -95,3 +95,20 @@ def acquisition(run: Run) -> Acquisition:
 def confounds(run: Run) -> Confounds | None:
     files = run.companions
     return read_confounds(files["confounds"], files.get("confounds_sidecar")) if "confounds" in files else None
+
+
+def surfaces(run: Run, space: str | None, hemisphere: str) -> tuple[Path, ...]:
+    """Return a person's mid-thickness surface with its registered sphere, or else the one on fsLR, or nothing."""
+    home = next(folder for folder in min(run.scans.values()).parents if folder.name == run.participant)
+    folders = [home / f"ses-{run.entities.get('ses')}" / "anat", home / "anat", *sorted(home.glob("ses-*/anat"))]
+    for folder in folders:
+        named = {path: entities_of(path) for path in sorted(folder.glob(f"*_hemi-{hemisphere}_*.surf.gii"))}
+        middles = {
+            own.get("space"): path for path, own in named.items() if path.name.endswith("_midthickness.surf.gii")
+        }
+        for path, own in named.items() if None in middles else ():
+            if own.get("desc") == "reg" and own.get("space", "fsaverage") == "fsaverage":
+                return middles[None], path
+        if "fsLR" in middles and mesh_of(space) == FSLR and named[middles["fsLR"]].get("den") == "32k":
+            return (middles["fsLR"],)
+    return ()

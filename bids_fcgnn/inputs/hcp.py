@@ -98,6 +98,14 @@ def confounds(run: Run) -> Confounds | None:
     return Confounds(path, len(motion), {plain_name(name): values.copy for name, values in columns.items()})
 
 
+def surfaces(run: Run, space: str | None, hemisphere: str) -> tuple[Path, ...]:
+    """Return a person's mid-thickness surface on fsLR: the one in their own space, or else the one in MNI's."""
+    home, registration = min(run.scans.values()).parents[3], "_MSMAll" if "MSMAll" in (space or "") else ""
+    pattern = f"fsaverage_LR32k/*.{hemisphere}.midthickness{registration}.32k_fs_LR.surf.gii"
+    found = [path for folder in ("T1w", "MNINonLinear") for path in sorted(home.glob(f"{folder}/{pattern}"))]
+    return tuple(found[:1]) if "cifti" in run.scans else ()
+
+
 def _read_numbers(path: Path, widths: tuple[int, ...]) -> NDArray[np.float64]:
     rows = [line.split() for line in read_text(path).splitlines() if line.strip()]
     try:

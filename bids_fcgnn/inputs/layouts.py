@@ -36,11 +36,22 @@ class Layout:
     confounds: Callable[[Run], Confounds | None] = lambda _: None
     own_tables: Callable[[Path], list[Path]] = lambda _: []
     identity: str | None = None
+    #: For a run, its space and a hemisphere, the files that `own_places` takes.
+    surfaces: Callable[[Run, str | None, str], tuple[Path, ...]] = lambda *_: ()
 
 
 LAYOUTS = {
-    "fmriprep": Layout(fmriprep.LOOKS_FOR, fmriprep.people, fmriprep.find, fmriprep.acquisition, fmriprep.confounds),
-    "hcp": Layout(hcp.LOOKS_FOR, hcp.people, hcp.find, hcp.acquisition, hcp.confounds, hcp.own_tables, hcp.IDENTITY),
+    "fmriprep": Layout(
+        fmriprep.LOOKS_FOR,
+        fmriprep.people,
+        fmriprep.find,
+        fmriprep.acquisition,
+        fmriprep.confounds,
+        surfaces=fmriprep.surfaces,
+    ),
+    "hcp": Layout(
+        hcp.LOOKS_FOR, hcp.people, hcp.find, hcp.acquisition, hcp.confounds, hcp.own_tables, hcp.IDENTITY, hcp.surfaces
+    ),
     "xcpd": Layout(xcpd.LOOKS_FOR, xcpd.people, xcpd.find, xcpd.acquisition),
     "giga": Layout(giga.LOOKS_FOR, person_folders, giga.find, giga.acquisition),
     "abide": Layout(

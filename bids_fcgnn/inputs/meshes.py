@@ -13,9 +13,10 @@ from scipy.sparse import csr_array
 from scipy.spatial import KDTree
 
 from bids_fcgnn.errors import UsageError
+from bids_fcgnn.graphs.mesh import Sphere
 from bids_fcgnn.inputs import templates
 from bids_fcgnn.inputs.geometry import HEMISPHERES, Grid, decoding
-from bids_fcgnn.inputs.spaces import FSAVERAGE5
+from bids_fcgnn.inputs.spaces import FSAVERAGE4, FSAVERAGE5
 from bids_fcgnn.records import Mesh
 
 _SIDES = {"L": "left", "R": "right"}
@@ -49,6 +50,20 @@ def sphere(mesh: Mesh, hemisphere: str) -> NDArray[np.float64]:
     else:
         raise UsageError(f"Nothing can be carried to or from {mesh}. Use an atlas on the scans' own mesh.")
     return np.asarray(vertices / np.linalg.norm(vertices, axis=1, keepdims=True), np.float64)
+
+
+@cache
+def triangulated(mesh: Mesh, hemisphere: str) -> Sphere:
+    """Return a mesh with its own triangles, where a file has them."""
+    template = None if mesh == FSAVERAGE5 else templates.sphere(mesh, hemisphere)
+    vertices, triangles = read_gifti_arrays(template.require()) if template else fsaverage5("sphere", hemisphere)
+    return Sphere(sphere(mesh, hemisphere), triangles if len(vertices) == mesh.size else None)
+
+
+@cache
+def model_mesh(hemisphere: str) -> Sphere:
+    """The mesh of the parcellation network. It has fsaverage4's vertices, in the order in which fsaverage5 has them."""
+    return Sphere(sphere(FSAVERAGE5, hemisphere)[: FSAVERAGE4.size])
 
 
 def nearest_vertices(source: Mesh, target: Mesh, hemisphere: str) -> NDArray[np.intp]:

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from bids_fcgnn.errors import DataError
+from bids_fcgnn.learning.surfaces import ArraySurfaces, Surfaces
 
 T = TypeVar("T")
 
@@ -35,6 +36,10 @@ class Cohort(Protocol):
     def derived(self) -> dict[Hashable, Any]:
         """Features computed from these people, kept so that several estimators compute them once."""
 
+    @property
+    def surfaces(self) -> Surfaces | None:
+        """Their signals on the cortex, if they have any."""
+
     def __len__(self) -> int: ...
 
     def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
@@ -60,29 +65,37 @@ class ArrayCohort:
     """A cohort held in memory. It can be indexed like an array, so scikit-learn can split it.
 
     `connectomes` is one array (people, regions, regions) of Pearson matrices, or a list with one per scale.
+    `dmhgcn` reads `surfaces` alone.
     """
 
     def __init__(
         self,
-        connectomes: ArrayLike | Sequence[ArrayLike],
+        connectomes: ArrayLike | Sequence[ArrayLike] = (),
         covariates: Mapping[str, ArrayLike] | None = None,
         families: ArrayLike | None = None,
+        surfaces: ArraySurfaces | None = None,
     ) -> None:
-        several = isinstance(connectomes, list | tuple) and np.ndim(connectomes[0]) == 3
+        several = isinstance(connectomes, list | tuple) and all(np.ndim(one) == 3 for one in connectomes[:1])
         scales: Any = connectomes if several else [connectomes]
         self._scales = [np.asarray(scale, dtype=np.float32) for scale in scales]
         if any(scale.ndim != 3 or scale.shape[1] != scale.shape[2] for scale in self._scales):
             shapes = [scale.shape for scale in self._scales]
             raise DataError(f"Connectomes must have the shape (people, regions, regions), not {shapes}.")
+        self.surfaces = surfaces
+        self._parts: list[Any] = [*self._scales, *([] if surfaces is None else [surfaces])]
+        if not self._parts:
+            raise DataError("A cohort needs connectomes or surfaces.")
         self.regions = tuple(scale.shape[1] for scale in self._scales)
         self.covariates = {name: np.asarray(values) for name, values in (covariates or {}).items()}
         self.families = np.arange(len(self)) if families is None else np.asarray(families)
         self.derived: dict[Hashable, Any] = {}
-        if any(len(part) != len(self) for part in (*self._scales, *self.covariates.values(), self.families)):
-            raise DataError("Every scale, every covariate and the families must have one entry per person.")
+        if any(len(part) != len(self) for part in (*self._parts, *self.covariates.values(), self.families)):
+            raise DataError(
+                "Every scale, every covariate, the surfaces and the families must have one entry per person."
+            )
 
     def __len__(self) -> int:
-        return len(self._scales[0])
+        return len(self._parts[0])
 
     @property
     def shape(self) -> tuple[int]:
@@ -90,7 +103,8 @@ class ArrayCohort:
 
     def __getitem__(self, people: Any) -> "ArrayCohort":
         covariates = {name: values[people] for name, values in self.covariates.items()}
-        return ArrayCohort([scale[people] for scale in self._scales], covariates, self.families[people])
+        surfaces = None if self.surfaces is None else self.surfaces[people]
+        return ArrayCohort([scale[people] for scale in self._scales], covariates, self.families[people], surfaces)
 
     def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
         return self._scales[scale][people.start : people.stop]

@@ -47,7 +47,7 @@ class Estimator(BaseEstimator, ABC):
     device: str = "cpu"
     random_state: int = 0
 
-    #: What it reads of a cohort: "connectomes" or "covariates".
+    #: What it reads of a cohort: "connectomes", "covariates" or "surfaces".
     needs: ClassVar[str] = "connectomes"
 
     @abstractmethod
@@ -124,6 +124,10 @@ class Estimator(BaseEstimator, ABC):
         if self.task != "classification":
             raise UsageError("Probabilities need task='classification'.")
         return np.asarray(softmax(self._checked_outputs(X), axis=1)[:, self.state_["class_columns"]])
+
+    def by_products(self, cohort: Cohort) -> State:
+        """What else it finds for these people, besides their scores. Each array has a row per person."""
+        return {}
 
     def _checked_outputs(self, X: Cohort | ArrayLike) -> NDArray[np.float64]:
         if not hasattr(self, "state_"):

@@ -1,15 +1,17 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from bids_fcgnn.learning.contract import Estimator, Progress
+from bids_fcgnn.learning.contract import Estimator, Progress, State
 
 OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
+N = TypeVar("N", bound=nn.Module)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -36,15 +38,31 @@ class NeuralEstimator(Estimator):
         self._require(0 <= self.warmup <= 1, "warmup", "from 0 to 1")
         self._require(0 <= self.averaging <= 1, "averaging", "from 0 to 1")
 
+    def _seeded(self, build: Callable[[], N], seed: int) -> N:
+        """Weights start on the CPU, so that a seed means the same network on every device."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            return build().to(self._device)
+
+    def _loaded(self, build: Callable[[], N], weights: State) -> N:
+        with torch.device("meta"):
+            network = build()
+        tensors = {name: torch.tensor(array, device=self._device) for name, array in weights.items()}
+        network.load_state_dict(tensors, assign=True)
+        return network.eval()
+
     def _train(
         self,
         network: nn.Module,
-        batch_loss: Callable[[Tensor], Tensor],
+        batch_loss: Callable[[Tensor], Iterable[Tensor]],
         people: Tensor,
         generator: torch.Generator,
         progress: Progress,
     ) -> None:
-        """Minimise `batch_loss` over shuffled batches of the indices in `people`."""
+        """Minimise `batch_loss` over shuffled batches of the indices in `people`.
+
+        It yields the terms of a batch's loss. Each is differentiated at once, so only one is ever held in memory.
+        """
         parameters = list(network.parameters())
         optimizer = OPTIMIZERS[self.optimizer](
             parameters, lr=self.learning_rate, weight_decay=self.weight_decay, fused=self._device.type != "meta"
@@ -62,7 +80,8 @@ class NeuralEstimator(Estimator):
                 step += 1
                 optimizer.param_groups[0]["lr"] = self.learning_rate * min(1.0, step / max(1.0, self.warmup * steps))
                 optimizer.zero_grad()
-                torch.autograd.backward(batch_loss(batch))
+                for term in batch_loss(batch):
+                    torch.autograd.backward(term)
                 optimizer.step()
                 progress(step / steps)
             if epoch >= self.epochs - averaged_epochs:
@@ -71,3 +90,12 @@ class NeuralEstimator(Estimator):
         for average, parameter in zip(averages, parameters, strict=True):
             parameter.detach().copy_(average)
         network.eval()
+
+
+def weights_of(network: nn.Module) -> State:
+    return {name: tensor.cpu().numpy() for name, tensor in network.state_dict().items()}
+
+
+def stage(progress: Progress, start: float, end: float) -> Progress:
+    """Report a part of the work that runs from one share of the whole to another."""
+    return lambda share: progress(start + (end - start) * share)

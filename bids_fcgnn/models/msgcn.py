@@ -37,22 +37,23 @@ class FlatReadout(nn.Module):
 
 
 class ScaleEncoder(nn.Module):
-    """Two multi-hop layers and a readout: one scale's graphs → its embedding f^m."""
+    """Multi-hop layers and a readout: one scale's graphs → its embedding f^m."""
 
     def __init__(
         self, nodes: int, hops: int, widths: Sequence[int], node_weights: bool, rank: int, readout_width: int
     ) -> None:
         super().__init__()
-        first, second = widths
+        first = widths[0]
         self.first = (
             NodeWiseMultiHopConv(nodes, first, hops, rank) if node_weights else MultiHopConv(nodes, first, hops)
         )
-        self.second = MultiHopConv(first, second, hops)
-        self.readout = FlatReadout(nodes * second, readout_width) if readout_width else MeanReadout()
+        self.later = nn.ModuleList(MultiHopConv(*sizes, hops) for sizes in pairwise(widths))
+        self.readout = FlatReadout(nodes * widths[-1], readout_width) if readout_width else MeanReadout()
 
     def node_states(self, features: Tensor, adjacency: Tensor) -> Tensor:
-        states: Tensor = self.second(self.first(features, adjacency), adjacency)
-        return states
+        for layer in (self.first, *self.later):
+            features = layer(features, adjacency)
+        return features
 
     def forward(self, features: Tensor, adjacency: Tensor) -> Tensor:
         embedding: Tensor = self.readout(self.node_states(features, adjacency))

@@ -1,6 +1,7 @@
 """The multi-hop graph convolution."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,23 @@ def hop_widths(width: int, hops: int) -> list[int]:
     return [share + (hop < remainder) for hop in range(hops + 1)]
 
 
+class _SymmetricProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, matrix: Tensor, values: Tensor) -> Tensor:
+        context.matrix = matrix
+        return matrix @ values.contiguous()
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[None, Tensor]:
+        return None, context.matrix @ gradient.contiguous()
+
+
+def symmetric_product(matrix: Tensor, values: Tensor) -> Tensor:
+    """Multiply by a fixed symmetric sparse matrix. Torch's own gradient would transpose it at every step."""
+    product: Tensor = _SymmetricProduct.apply(matrix, values)  # type: ignore[no-untyped-call]
+    return product
+
+
 def propagate(projected: Tensor, adjacency: Tensor, widths: list[int]) -> Tensor:
     """Multiply the k-th block of columns by Ã^k, without forming a power of Ã.
 
@@ -23,8 +41,11 @@ def propagate(projected: Tensor, adjacency: Tensor, widths: list[int]) -> Tensor
     for width in widths[:-1]:
         arrived, travelling = torch.split(projected, [width, projected.shape[-1] - width], dim=-1)
         blocks.append(arrived)
-        # Transposed, since BLAS is faster with the narrow side as rows.
-        projected = (travelling.mT @ adjacency.mT).mT
+        if adjacency.layout == torch.strided:
+            # Transposed, since BLAS is faster with the narrow side as rows.
+            projected = (travelling.mT @ adjacency.mT).mT
+        else:
+            projected = symmetric_product(adjacency, travelling)
     return torch.cat([*blocks, projected], dim=-1)
 
 
@@ -34,7 +55,8 @@ class MultiHopConv(nn.Module):
     `out_features` is the total over the K + 1 hops, and `weight` holds W_0 … W_K side by side.
 
     Shapes: H is (people, nodes, in_features); Ã is (people, nodes, nodes) or (nodes, nodes), as
-    `normalize_adjacency` returns it; H' is (people, nodes, out_features).
+    `normalize_adjacency` returns it; H' is (people, nodes, out_features). For one mesh, H can be (nodes, in_features)
+    and Ã a sparse matrix, which must be symmetric.
     """
 
     def __init__(self, in_features: int, out_features: int, hops: int = 2) -> None:

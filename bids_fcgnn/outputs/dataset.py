@@ -10,7 +10,7 @@ from bids_fcgnn.outputs.names import OutputTree
 README = """\
 Derivatives of resting-state fMRI, made by fcgnn.
 
-sub-*/       each person's region time series, connectomes, features and scores
+sub-*/       each person's region time series, connectomes, own parcellation, features and scores
 phenotype/   everyone's scores in one table
 group/       cross-validated predictions and metrics, per target
 models/      trained models, for fcgnn --trained-model
@@ -20,6 +20,8 @@ logs/        each command's log and settings
 IGNORED = (
     "*_timeseries.*",
     "*_relmat.*",
+    "*_probseg.*",
+    "*_quality.*",
     "sub-*_scores.*",
     "sub-*_runs.tsv",
     "features",

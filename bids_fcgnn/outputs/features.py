@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pack, read_arrays, read_note
+from bids_fcgnn.outputs.cortex import StoredSurfaces, is_own
 from bids_fcgnn.outputs.files import remove, write_bytes
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.records import FeatureRecord, Origin, RunRecord, person_of
+from bids_fcgnn.records import FeatureRecord, Origin, RunRecord
 from bids_fcgnn.settings import Signal
 
 FORMAT_VERSION = 1
@@ -50,10 +51,7 @@ def _read_record(path: Path) -> FeatureRecord | None:
             "files": tuple(note["files"]),
         }
         record = FeatureRecord(**note | nested)
-        # Listed files are deleted when they go out of date, so they must be this person's own.
-        own = path.name.partition("_atlas-")[0]
-        inside = all(Path(name).parts[0] == person_of(own) and ".." not in Path(name).parts for name in record.files)
-        return record if inside and record.participant == own else None
+        return record if is_own(record, path.name.partition("_atlas-")[0]) else None
     except NewerFormatError:
         raise
     except DAMAGE:
@@ -86,6 +84,10 @@ class StoredCohort:
     @property
     def regions(self) -> tuple[int, ...]:
         return tuple(len(scale.regions) for scale in self.scales)
+
+    @property
+    def surfaces(self) -> StoredSurfaces:
+        return StoredSurfaces(self.tree, self.participants)
 
     def __len__(self) -> int:
         return len(self.participants)

@@ -23,11 +23,12 @@ class StoredFit:
     model: str
     key: str
 
-    def write(self, state: Mapping[str, NDArray[Any]], values: NDArray[np.float64]) -> None:
+    def write(self, state: Mapping[str, NDArray[Any]], found: Mapping[str, NDArray[Any]]) -> None:
+        """`found` has the test people's `values`, and the model's by-products."""
         weights = pack(state, {"format_version": FORMAT_VERSION})
         write_bytes(self.tree.fold_weights(self.analysis, self.model, self.key), weights)
         note = {"format_version": FORMAT_VERSION, "sha256": hashlib.sha256(weights).hexdigest()}
-        write_bytes(self.tree.fold_predictions(self.analysis, self.model, self.key), pack({"values": values}, note))
+        write_bytes(self.tree.fold_predictions(self.analysis, self.model, self.key), pack(found, note))
 
     def is_whole(self) -> bool:
         try:
@@ -40,6 +41,9 @@ class StoredFit:
 
     def values(self) -> NDArray[np.float64]:
         return read_arrays(self.tree.fold_predictions(self.analysis, self.model, self.key), "values")["values"]
+
+    def found(self) -> dict[str, NDArray[Any]]:
+        return read_arrays(self.tree.fold_predictions(self.analysis, self.model, self.key))
 
 
 def remove_other_fits(tree: OutputTree, analysis: str, model: str, keys: list[str]) -> None:

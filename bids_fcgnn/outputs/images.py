@@ -1,5 +1,6 @@
 """Writing NIfTI, GIFTI and CIFTI files."""
 
+import colorsys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,11 @@ LabelTable = Mapping[int, tuple[str, Sequence[float]]]
 _UNLABELLED = ("???", (0.0, 0.0, 0.0, 0.0))
 
 
+def distinct_colour(index: int) -> tuple[float, ...]:
+    """For an atlas that has no colours. Steps of the golden ratio keep neighbouring numbers apart."""
+    return colorsys.hsv_to_rgb(index * 0.618 % 1, 0.6, 0.9)
+
+
 def write_volume(path: Path, values: NDArray[Any], affine: NDArray[np.float64], seconds: float | None = None) -> None:
     image = nibabel.Nifti1Image(values, affine)
     image.header.set_xyzt_units("mm", "sec" if seconds else None)
@@ -25,14 +31,31 @@ def write_volume(path: Path, values: NDArray[Any], affine: NDArray[np.float64], 
     write_bytes(path, igzip.compress(image.to_bytes(), mtime=0))
 
 
-def _write_gifti(path: Path, hemisphere: str, arrays: Sequence[NDArray[Any]], intent: str, **parts: Any) -> None:
+def _write_gifti(
+    path: Path, hemisphere: str, arrays: Sequence[NDArray[Any]], intent: str, names: Sequence[str] = (), **parts: Any
+) -> None:
     meta = gifti.GiftiMetaData(AnatomicalStructurePrimary=STRUCTURES[hemisphere])
     darrays = [gifti.GiftiDataArray(array, intent) for array in arrays]
+    for darray, name in zip(darrays, names, strict=False):
+        darray.meta["Name"] = name
     write_bytes(path, gifti.GiftiImage(meta=meta, darrays=darrays, **parts).to_bytes())
 
 
 def write_surface_series(path: Path, hemisphere: str, series: NDArray[np.float32]) -> None:
     _write_gifti(path, hemisphere, list(series), "time series")
+
+
+def write_surface_maps(path: Path, hemisphere: str, maps: Mapping[str, NDArray[np.float32]]) -> None:
+    _write_gifti(path, hemisphere, list(maps.values()), "none", list(maps))
+
+
+def write_surface(path: Path, hemisphere: str, points: NDArray[Any], triangles: NDArray[np.integer]) -> None:
+    meta = gifti.GiftiMetaData(AnatomicalStructurePrimary=STRUCTURES[hemisphere], GeometricType="Inflated")
+    arrays = [
+        gifti.GiftiDataArray(points.astype(np.float32), "pointset", meta=meta),
+        gifti.GiftiDataArray(triangles.astype(np.int32), "triangle"),
+    ]
+    write_bytes(path, gifti.GiftiImage(darrays=arrays).to_bytes())
 
 
 def _with_unlabelled(table: LabelTable) -> dict[int, tuple[str, tuple[float, ...]]]:
@@ -45,7 +68,7 @@ def write_surface_labels(path: Path, hemisphere: str, keys: NDArray[np.integer],
         label: Any = gifti.GiftiLabel(key, *colour)
         label.label = name
         labels.labels.append(label)
-    _write_gifti(path, hemisphere, [keys.astype(np.int32)], "label", labeltable=labels)
+    _write_gifti(path, hemisphere, [keys.astype(np.int32)], "label", ["parcels"], labeltable=labels)
 
 
 def _write_cifti(

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from bids_fcgnn.records import Run, key_of, person_of, session_of
 
+INDIVIDUAL = "_desc-individual"
+
 
 def analysis_name(column: str, label: str | None) -> str:
     """Name a target's folders. A column that is no safe file name is reduced, and kept apart by a digest."""
@@ -34,12 +36,22 @@ class OutputTree:
     def folder(self, participant: str) -> Path:
         return self.root / person_of(participant) / (session_of(participant) or "")
 
-    def timeseries(self, run: Run, atlas: str) -> Path:
+    def timeseries(self, run: Run, atlas: str, individual: bool = False) -> Path:
         session = f"ses-{run.entities['ses']}" if "ses" in run.entities else ""
-        return self.root / run.participant / session / "func" / f"{run.name}_atlas-{atlas}_stat-mean_timeseries.tsv"
+        name = f"{run.name}_atlas-{atlas}_stat-mean{INDIVIDUAL * individual}_timeseries.tsv"
+        return self.root / run.participant / session / "func" / name
 
-    def connectome(self, participant: str, atlas: str) -> Path:
-        return self.folder(participant) / "func" / f"{participant}_atlas-{atlas}_stat-pearsoncorrelation_relmat.tsv"
+    def connectome(self, participant: str, atlas: str, individual: bool = False) -> Path:
+        name = f"{participant}_atlas-{atlas}_stat-pearsoncorrelation{INDIVIDUAL * individual}_relmat.tsv"
+        return self.folder(participant) / "func" / name
+
+    def parcellation(self, participant: str, atlas: str, ending: str, **entities: str | None) -> Path:
+        named = entities | {"atlas": atlas}
+        parts = [f"{key}-{named[key]}" for key in ("hemi", "space", "cohort", "atlas", "res", "den") if named.get(key)]
+        return self.folder(participant) / "anat" / f"{'_'.join([participant, *parts])}{INDIVIDUAL}_{ending}"
+
+    def cortex(self, participant: str) -> Path:
+        return self.folder(participant) / "features" / f"{participant}_cortex.safetensors"
 
     def features(self, participant: str, atlas: str) -> Path:
         return self.folder(participant) / "features" / f"{participant}_atlas-{atlas}_features.safetensors"
@@ -63,6 +75,9 @@ class OutputTree:
 
     def group(self, analysis: str) -> Path:
         return self.root / "group" / analysis
+
+    def group_parcellations(self, analysis: str) -> Path:
+        return self.group(analysis) / "parcellations"
 
     def analyses(self) -> list[str]:
         return sorted(path.parent.name for path in self.root.glob("group/*/analysis.json"))

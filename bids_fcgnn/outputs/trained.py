@@ -3,8 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -52,6 +53,24 @@ class TrainedModel:
     #: Half the prediction interval for new people, from everyone's out-of-fold errors.
     half_width: float | None
     folds: tuple[FoldModel, ...]
+    #: The group atlas of a model that draws parcellations.
+    prior: Scale | None = None
+
+    def unseen_folds(self, marks: Set[str]) -> tuple[int, ...]:
+        """Return the fold models that saw no one with these marks."""
+        known = marks & self._trained_on
+        return tuple(index for index, unseen in enumerate(self._held_out) if known <= unseen)
+
+    def knows(self, marks: Set[str]) -> bool:
+        return bool(marks & self._trained_on)
+
+    @cached_property
+    def _held_out(self) -> list[set[str]]:
+        return [set(fold.held_out) for fold in self.folds]
+
+    @cached_property
+    def _trained_on(self) -> set[str]:
+        return set().union(*self._held_out)
 
 
 def file_digest(path: Path) -> str:
@@ -84,6 +103,10 @@ def find_models(folders: Iterable[Path]) -> dict[Path, TrainedModel]:
     return models
 
 
+def _scale(stored: dict[str, Any]) -> Scale:
+    return Scale(stored["atlas"], tuple(stored["regions"]), stored["outlines"])
+
+
 def read_model(folder: Path) -> TrainedModel:
     path = folder / MODEL_FILE
     try:
@@ -92,7 +115,8 @@ def read_model(folder: Path) -> TrainedModel:
         del content["fcgnn_version"]
         nested = {
             "target": Target(**content["target"] | {"classes": tuple(content["target"]["classes"])}),
-            "scales": tuple(Scale(**scale | {"regions": tuple(scale["regions"])}) for scale in content["scales"]),
+            "scales": tuple(map(_scale, content["scales"])),
+            "prior": content["prior"] and _scale(content["prior"]),
             "origin": Origin(**content["origin"]),
             "repetition_times": tuple(content["repetition_times"]),
             "folds": tuple(FoldModel(**fold | {"held_out": tuple(fold["held_out"])}) for fold in content["folds"]),

@@ -15,6 +15,9 @@ AUTOCORRELATION = 0.3
 #: Regions per network and hemisphere. The coarse atlas joins the fine one's regions in threes.
 FINE, JOINED = 6, 3
 REGION_NOISE = 1.3
+#: The column `local` is planted between these fine regions and the next, which lie side by side. Where a person's
+#: border is not the atlas's, the atlas mixes the two, and that looks like coupling.
+LOCAL_PAIRS, LOCAL_EFFECT = np.arange(0, 84, 9), 0.15
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Person:
     coupling: NDArray[np.float64]
     #: Framewise displacement at rest, in mm.
     restlessness: float
+    #: The correlation of what each of `LOCAL_PAIRS` has of its own.
+    local_coupling: float
 
 
 def draw_person(index: int, seed: int) -> tuple[Person, np.random.Generator]:
@@ -47,16 +52,19 @@ def draw_person(index: int, seed: int) -> tuple[Person, np.random.Generator]:
     for trait, pair in PLANTED.items():
         first, second = (NETWORKS.index(name) for name in pair)
         coupling[[first, second], [second, first]] += EFFECT * np.clip(traits[trait], -3, 3)
+    local = round(np.random.default_rng([seed, index, 2]).normal(), 3)
     phenotypes: dict[str, str | float] = {
         "diagnosis": "patient" if is_patient else "control",
         "age": round(45 + 14 * traits["age"], 1),
         "score": round(100 + 15 * traits["score"], 1),
+        "local": local,
         "noise": round(random.normal(), 3),
         "sex": str(random.choice(["F", "M"])),
         "site": SITES[site],
         "Family_ID": f"F{family + 1:04}",
     }
-    return Person(f"sub-{index + 1:04}", phenotypes, coupling, random.uniform(0.06, 0.16)), random
+    restlessness, local_coupling = random.uniform(0.06, 0.16), LOCAL_EFFECT * float(np.clip(local, -3, 3))
+    return Person(f"sub-{index + 1:04}", phenotypes, coupling, restlessness, local_coupling), random
 
 
 def _symmetric(random: np.random.Generator, spread: float) -> NDArray[np.float64]:
@@ -80,7 +88,9 @@ def region_signals(person: Person, random: np.random.Generator, frames: int) -> 
     root = (vectors * np.sqrt(values.clip(min=0.01))) @ vectors.T
     network_of = np.tile(np.repeat(np.arange(len(NETWORKS)), FINE), 2)
     shared = (slow_noise(random, frames, len(NETWORKS)) @ root)[:, network_of]
-    return np.asarray(shared + REGION_NOISE * slow_noise(random, frames, len(network_of)))
+    own, coupling = slow_noise(random, frames, len(network_of)), person.local_coupling
+    own[:, LOCAL_PAIRS + 1] = coupling * own[:, LOCAL_PAIRS] + np.sqrt(1 - coupling**2) * own[:, LOCAL_PAIRS + 1]
+    return np.asarray(shared + REGION_NOISE * own)
 
 
 def head_motion(person: Person, random: np.random.Generator, frames: int) -> NDArray[np.float64]:

@@ -12,6 +12,8 @@ from bids_fcgnn.inputs.spaces import FSAVERAGE5
 from bids_fcgnn.simulation.cohort import FINE, JOINED, NETWORKS
 
 PER_HEMISPHERE = FINE * len(NETWORKS)
+#: A person's borders move by about this much of the sphere's radius along each axis, which is some 5 mm of cortex.
+WARP, WAVE_NUMBER, WAVES = 0.07, 2.5, 32
 VOXEL_MM, RIBBON_MM = 4, 4.5
 GRID = Grid.of(
     (40, 49, 38), np.array([[VOXEL_MM, 0, 0, -78], [0, VOXEL_MM, 0, -112], [0, 0, VOXEL_MM, -60], [0, 0, 0, 1.0]])
@@ -40,6 +42,18 @@ def vertex_regions() -> NDArray[np.intp]:
         for patch in range(PER_HEMISPHERE // JOINED):
             own = cortex[coarse == patch]
             regions[index, own] = index * PER_HEMISPHERE + patch * JOINED + _patches(points[own], JOINED)
+    return regions.ravel()
+
+
+def own_regions(index: int, seed: int) -> NDArray[np.intp]:
+    """Return a person's own `vertex_regions`: the atlas under a smooth random warp of the sphere."""
+    random, regions = np.random.default_rng([seed, index, 3]), vertex_regions().reshape(len(HEMISPHERES), -1).copy()
+    for own, side in zip(regions, HEMISPHERES, strict=True):
+        cortex = np.flatnonzero(own >= 0)
+        points = sphere(FSAVERAGE5, side)[cortex]
+        waves = np.cos(points @ random.normal(0, WAVE_NUMBER, (3, WAVES)) + random.uniform(0, 2 * np.pi, WAVES))
+        moved = points + WARP * np.sqrt(2 / WAVES) * waves @ random.standard_normal((WAVES, 3))
+        own[cortex] = own[cortex][KDTree(points).query(moved)[1]]
     return regions.ravel()
 
 

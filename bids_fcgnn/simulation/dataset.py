@@ -29,6 +29,8 @@ def start_dataset(root: Path, kind: str, people: int, seed: int) -> None:
     text = (
         "Simulated data, made by fcgnn-data. No real person is in it.\n\n"
         f"These columns of participants.tsv are planted in the coupling of two networks:\n{planted}"
+        "The column local is planted in the coupling of ten pairs of neighbouring regions.\n"
+        "Where people have borders of their own, those are in truth/.\n"
         "The columns noise and sex are related to nothing.\n"
     )
     write_bytes(root / "README", text.encode())

@@ -3,7 +3,6 @@
 A seed gives the same people and the same region signals in every kind of file.
 """
 
-import colorsys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from bids_fcgnn.inputs.targets import HCP_TARGETS
 from bids_fcgnn.outputs import images
 from bids_fcgnn.outputs.files import write_bytes, write_json, write_table
 from bids_fcgnn.simulation.cohort import FINE, JOINED, Person, draw_person, region_names
-from bids_fcgnn.simulation.cortex import GRID, vertex_regions, voxel_vertices
+from bids_fcgnn.simulation.cortex import GRID, own_regions, vertex_regions, voxel_vertices
 from bids_fcgnn.simulation.dataset import start_dataset, write_participants
 from bids_fcgnn.simulation.runs import SimulatedRun, draw_run
 from bids_fcgnn.timeseries.strategies import MOTION
@@ -40,8 +39,9 @@ def write_fmriprep_cohort(
     seed: int = 0,
     frames: int = FRAMES,
     progress: Callable[[float], None] | None = None,
+    own_borders: bool = False,
 ) -> None:
-    """`kind` is surface, volume or cifti."""
+    """`kind` is surface, volume or cifti. With `own_borders`, no one's regions lie quite where the atlas has them."""
     start_dataset(root, kind, people, seed)
     _write_atlases(root / "atlases", kind)
     drawn = []
@@ -50,7 +50,10 @@ def write_fmriprep_cohort(
         stem = root / person.participant / "func" / f"{person.participant}_task-rest"
         rows = np.column_stack(list(run.confounds.values())).tolist()
         write_table(Path(f"{stem}_desc-confounds_timeseries.tsv"), list(run.confounds), rows)
-        for name in _WRITERS[kind](stem, run, random):
+        regions = own_regions(index, seed) if own_borders else vertex_regions()
+        if own_borders:
+            _write_labels(root / "truth" / person.participant, regions + 1, _table(1))
+        for name in _WRITERS[kind](stem, run, regions, random):
             write_json(Path(f"{name}_bold.json"), {"RepetitionTime": REPETITION_TIME, "TaskName": "rest"})
         drawn.append(person)
         if progress:
@@ -58,18 +61,22 @@ def write_fmriprep_cohort(
     write_participants(root, drawn)
 
 
-def _write_surfaces(stem: Path, run: SimulatedRun, random: np.random.Generator) -> Iterator[str]:
-    for side, series in zip(HEMISPHERES, np.hsplit(run.at(vertex_regions(), random), 2), strict=True):
+def _write_surfaces(
+    stem: Path, run: SimulatedRun, regions: NDArray[np.intp], random: np.random.Generator
+) -> Iterator[str]:
+    for side, series in zip(HEMISPHERES, np.hsplit(run.at(regions, random), 2), strict=True):
         yield (name := f"{stem}_hemi-{side}_space-fsaverage5")
         images.write_surface_series(Path(f"{name}_bold.func.gii"), side, series)
 
 
-def _voxel_regions() -> NDArray[np.intp]:
-    return np.where(voxel_vertices() >= 0, vertex_regions()[voxel_vertices()], -1)
+def _voxel_regions(regions: NDArray[np.intp]) -> NDArray[np.intp]:
+    return np.where(voxel_vertices() >= 0, regions[voxel_vertices()], -1)
 
 
-def _write_volume(stem: Path, run: SimulatedRun, random: np.random.Generator) -> Iterator[str]:
-    name, regions = f"{stem}_space-{VOLUME_SPACE}", _voxel_regions()
+def _write_volume(
+    stem: Path, run: SimulatedRun, regions: NDArray[np.intp], random: np.random.Generator
+) -> Iterator[str]:
+    name, regions = f"{stem}_space-{VOLUME_SPACE}", _voxel_regions(regions)
     values = run.at(regions.ravel(order="F"), random).astype(np.int16).T.reshape((*GRID.shape, -1), order="F")
     images.write_volume(Path(f"{name}_desc-preproc_bold.nii.gz"), values, GRID.affine, REPETITION_TIME)
     images.write_volume(Path(f"{name}_desc-brain_mask.nii.gz"), (regions >= 0).astype(np.uint8), GRID.affine)
@@ -88,7 +95,7 @@ def _write_dense(path: Path, run: SimulatedRun, random: np.random.Generator, sec
     images.write_dense_series(path, run.at(held, random), vertices, FSLR.size, seconds)
 
 
-def _write_cifti(stem: Path, run: SimulatedRun, random: np.random.Generator) -> Iterator[str]:
+def _write_cifti(stem: Path, run: SimulatedRun, _: NDArray[np.intp], random: np.random.Generator) -> Iterator[str]:
     yield (name := f"{stem}_space-fsLR_den-91k")
     _write_dense(Path(f"{name}_bold.dtseries.nii"), run, random, REPETITION_TIME)
 
@@ -96,22 +103,28 @@ def _write_cifti(stem: Path, run: SimulatedRun, random: np.random.Generator) -> 
 _WRITERS = {"surface": _write_surfaces, "volume": _write_volume, "cifti": _write_cifti}
 
 
+def _table(joined: int) -> images.LabelTable:
+    return {key: (name, images.distinct_colour(key)) for key, name in enumerate(region_names(FINE // joined), start=1)}
+
+
+def _write_labels(stem: Path, keys: NDArray[np.intp], table: images.LabelTable) -> None:
+    for side, own in zip(HEMISPHERES, np.split(keys, 2), strict=True):
+        images.write_surface_labels(Path(f"{stem}_hemi-{side}_space-fsaverage5_dseg.label.gii"), side, own, table)
+
+
 def _write_atlases(folder: Path, kind: str) -> None:
-    fine = _voxel_regions() if kind == "volume" else _fslr_regions() if kind == "cifti" else vertex_regions()
+    fine = _fslr_regions() if kind == "cifti" else vertex_regions()
+    fine = _voxel_regions(fine) if kind == "volume" else fine
     for joined in (JOINED, 1):
         names, keys = region_names(FINE // joined), fine // joined + 1
         stem = folder / f"atlas-Sim{len(names)}"
-        table = {key: (name, colorsys.hsv_to_rgb(key * 0.618 % 1, 0.6, 0.9)) for key, name in enumerate(names, start=1)}
         write_table(Path(f"{stem}_dseg.tsv"), ["index", "name"], enumerate(names, start=1))
         if kind == "volume":
             images.write_volume(Path(f"{stem}_space-{VOLUME_SPACE}_dseg.nii.gz"), keys.astype(np.int16), GRID.affine)
         elif kind == "cifti":
-            images.write_dense_labels(Path(f"{stem}_space-fsLR_den-32k_dseg.dlabel.nii"), keys.ravel(), table)
+            images.write_dense_labels(Path(f"{stem}_space-fsLR_den-32k_dseg.dlabel.nii"), keys.ravel(), _table(joined))
         else:
-            for side, own in zip(HEMISPHERES, np.split(keys, 2), strict=True):
-                images.write_surface_labels(
-                    Path(f"{stem}_hemi-{side}_space-fsaverage5_dseg.label.gii"), side, own, table
-                )
+            _write_labels(stem, keys, _table(joined))
 
 
 def write_hcp_cohort(root: Path, people: int, seed: int = 0, frames: int = FRAMES) -> None:

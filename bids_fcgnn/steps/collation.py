@@ -52,8 +52,8 @@ def publish_applied(
     name, target = scored[0].application.name, scored[0].application.model.target
     exclusions = dict(people.excluded)
     for participant, score in scored[0].scores.items():
-        if any(one.values[participant] is None for one in scored):
-            exclusions[participant] = "every fold model was trained on this person or a relative"
+        if unscored := [one for one in scored if one.values[participant] is None]:
+            exclusions[participant] = unscored[0].application.cases[participant].warnings[-1]
         elif score.observed is None:
             exclusions[participant] = f"no value of {target.column}: scored, but not measured"
         elif target.classes and score.observed not in target.classes:

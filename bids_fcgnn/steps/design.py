@@ -2,7 +2,8 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,27 @@ class Analysis:
 
     def held_out(self, repeat: int, fold: str) -> NDArray[np.bool_]:
         return np.asarray(self.folds[repeat - 1] == fold)
+
+    def without(self, reasons: Mapping[str, str]) -> "Analysis":
+        """Leave out people whom some model cannot use. The others keep their folds."""
+        if not reasons:
+            return self
+        kept = np.array([name not in reasons for name in self.participants])
+        names, exclusions = tuple(compress(self.participants, kept)), {**self.exclusions, **reasons}
+        values = [self.target.classes[one] if self.target.classes else one for one in self.observed[kept].tolist()]
+        _check_size(self.target, names, values, len(set(self.folds[0])), exclusions)
+        warning = f"Every model leaves out the {counted(reasons)} whom one cannot use: see exclusions.tsv."
+        analysis = replace(
+            self,
+            participants=names,
+            observed=self.observed[kept],
+            families=first_seen_codes(self.families[kept]),
+            folds=self.folds[:, kept],
+            exclusions=exclusions,
+            warnings=(*self.warnings, warning),
+        )
+        _check_training_sets(analysis)
+        return analysis
 
 
 def design_analysis(

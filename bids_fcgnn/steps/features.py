@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +14,30 @@ from bids_fcgnn.graphs.connectome import pearson
 from bids_fcgnn.inputs.atlases import AtlasSource
 from bids_fcgnn.inputs.files import content_digest, is_broken_link, scan_digest
 from bids_fcgnn.outputs.arrays import NewerFormatError
+from bids_fcgnn.outputs.cortex import read_cortex, remove_cortex
 from bids_fcgnn.outputs.features import read_records, remove_features, write_features
 from bids_fcgnn.outputs.files import remove
 from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.outputs.scores import remove_scores
 from bids_fcgnn.outputs.signals import write_connectome, write_runs, write_timeseries
-from bids_fcgnn.records import Dataset, FeatureRecord, Run, RunSignals, digest_of, key_of, person_of, session_of
+from bids_fcgnn.records import (
+    Dataset,
+    FeatureRecord,
+    Run,
+    RunSignals,
+    basis_of,
+    digest_of,
+    key_of,
+    person_of,
+    session_of,
+)
 from bids_fcgnn.settings import Signal
 from bids_fcgnn.steps.runs import align, describe, exclusion_of
 from bids_fcgnn.steps.signals import scan_signals, series_signals
 from bids_fcgnn.timeseries.pooling import pool
+
+if TYPE_CHECKING:
+    from bids_fcgnn.steps.parcellation import ParcelStep
 
 #: Raise this when a correction changes the features, so that stored ones are made again.
 METHOD = 1
@@ -38,6 +53,7 @@ class FeatureJob:
     atlases: tuple[str, ...]
     #: For scans, the files of each atlas. Stored features hold without them.
     sources: Mapping[str, AtlasSource] = field(default_factory=dict)
+    parcels: "ParcelStep | None" = None
 
     def only(self, participants: Sequence[str]) -> "FeatureJob":
         runs = {name: self.dataset.runs[name] for name in participants if name in self.dataset.runs}
@@ -59,7 +75,16 @@ class FeatureJob:
 
     def is_done(self, participant: str) -> bool:
         records, key_on = read_records(self.tree, participant), self._source_keys(participant)
-        return all(self._holds(records.get(atlas), key_on) for atlas in self.atlases)
+        if not all(self._holds(records.get(atlas), key_on) for atlas in self.atlases):
+            return False
+        record, parcels = records[self.atlases[0]], self.parcels
+        if not parcels or (parcels.is_optional and not self.tree.cortex(participant).exists()):
+            return True
+        return record is not None and not self._needs_parcels(participant, record.basis)
+
+    def _needs_parcels(self, participant: str, basis: str) -> bool:
+        runs = self.dataset.runs.get(participant, ())
+        return bool(self.parcels and runs and not self.parcels.holds(participant, runs, basis))
 
     def _source_keys(self, participant: str) -> Callable[[str], str]:
         """Return what gives the key of a person's input files for an atlas. A scan serves all, and is opened once."""
@@ -92,9 +117,9 @@ class FeatureJob:
         except DataError:
             return False
 
-    def _read(self, run: Run) -> RunSignals | None:
+    def _read(self, run: Run, vertices: bool) -> RunSignals | None:
         if run.scans:
-            return scan_signals(run, self.dataset.origin, self.sources, self.signal)
+            return scan_signals(run, self.dataset.origin, self.sources, self.signal, vertices)
         return series_signals(run, self.dataset.origin, self.atlases, self.signal)
 
     def _make(self, participant: str) -> None:
@@ -102,7 +127,9 @@ class FeatureJob:
         # All is read and checked before anything is written, so a bad file leaves earlier outputs whole.
         key_on = self._source_keys(participant)
         keys = {atlas: key_on(atlas) for atlas in self.atlases}
-        signals = [self._read(run) for run in runs]
+        basis = basis_of(keys[self.atlases[0]], self.signal, dataset.origin)
+        parcels = self.parcels if self._needs_parcels(participant, basis) else None
+        signals = [self._read(run, bool(parcels)) for run in runs]
         aligned = {atlas: align(runs, signals, atlas) for atlas in self.atlases}
         earlier = read_records(tree, participant)
         self._remove_outdated(participant, earlier, key_on)
@@ -125,6 +152,11 @@ class FeatureJob:
                 outlines=self.sources[atlas].load().outlines if self.sources else None,
             )
             records.append(record)
+        # Before the features, which mark a person as done.
+        if parcels:
+            parcels.make(runs, signals, records)
+        elif (cortex := read_cortex(tree, participant)) and cortex.basis != basis:
+            remove_cortex(tree, participant)
         shared = write_runs(tree.runs(participant), records)
         for record in records:
             self._write(record, signals, aligned[record.atlas][1], shared, earlier.get(record.atlas))
@@ -141,6 +173,8 @@ class FeatureJob:
                 for atlas, record in read_records(self.tree, case).items():
                     remove_features(self.tree, case, atlas, record)
                 remove_scores(self.tree, case)
+                remove_cortex(self.tree, case)
+                remove([self.tree.applied_models(case)])
 
     def _write(
         self,

@@ -1,7 +1,7 @@
 """Fitting models in one fold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,6 +25,8 @@ Fits = dict[str, dict[tuple[int, str], StoredFit]]
 # Python with torch loaded, and the copies of a person's connectomes that a fit holds.
 BASE_GB = 0.7
 COPIES = 2.0
+# What a model holds of the one person whom it is reading.
+STREAMED_GB = 0.6
 
 
 def predicted_values(estimator: Estimator, cohort: Cohort) -> NDArray[np.float64]:
@@ -47,6 +49,8 @@ class FoldJob:
 
     @property
     def memory_gb(self) -> float:
+        if all(estimator.needs == "surfaces" for _, estimator in self.models):
+            return BASE_GB + STREAMED_GB
         return BASE_GB + COPIES * (len(self.train) + len(self.test)) * sum(4 * n**2 for n in self.train.regions) / 2**30
 
     def __call__(self, progress: Callable[[float], None]) -> None:
@@ -56,9 +60,20 @@ class FoldJob:
         done = 0.0
         for stored, estimator in self.models:
             estimator.fit(self.train, self.observed, partial(report, done, estimator.relative_cost))
-            stored.write(estimator.state_, predicted_values(estimator, self.test))
+            found = {"values": predicted_values(estimator, self.test), **estimator.by_products(self.test)}
+            stored.write(estimator.state_, found)
             done += estimator.relative_cost
             progress(done / self.cost)
+
+
+def usable_part(analysis: Analysis, people: People, models: Collection[str]) -> Analysis:
+    """Models are compared on the people whom all of them can use."""
+    needs = {model: make_estimator(model).needs for model in models}
+    lacks = ((name, model, people.lacks(name, own)) for model, own in needs.items() for name in analysis.participants)
+    analysis = analysis.without({name: f"{model} cannot use them: {lack}" for name, model, lack in lacks if lack})
+    if "surfaces" in needs.values():
+        people.prior(analysis.participants)
+    return analysis
 
 
 def plan_fits(
@@ -72,6 +87,7 @@ def plan_fits(
     read = {
         "connectomes": key_of(contents, [scale.regions for scale in scales]),
         "covariates": key_of(analysis.participants, {name: values.tolist() for name, values in covariates.items()}),
+        "surfaces": key_of([one and one.content for one in map(people.cortices.get, analysis.participants)]),
     }
     fits: Fits = {model: {} for model in recipes}
     jobs = []

@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError, listing
+from bids_fcgnn.outputs.cortex import read_cortex
 from bids_fcgnn.outputs.features import Scale, StoredCohort, read_records
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.records import FeatureRecord, Origin, key_of, person_of
+from bids_fcgnn.records import CortexRecord, FeatureRecord, Origin, key_of, person_of
 from bids_fcgnn.settings import Signal, flag_of, shown
 
 T = TypeVar("T", bound=Hashable)
@@ -25,6 +26,22 @@ class People:
     atlases: tuple[str, ...]
     records: Mapping[str, Mapping[str, FeatureRecord]]
     excluded: Mapping[str, str]
+    #: For those who were parcellated, or were found not to allow it.
+    cortices: Mapping[str, CortexRecord]
+
+    def lacks(self, participant: str, needs: str) -> str | None:
+        """Return why a model that needs such features cannot use a person, if it cannot."""
+        if needs != "surfaces":
+            return None
+        record = self.cortices.get(participant)
+        return record.exclusion if record else "not parcellated"
+
+    def prior(self, participants: Collection[str]) -> Scale:
+        records = [self.cortices[name] for name in participants]
+        remedy = "Run the participant level again on everyone, with one --parcellation-atlas."
+        the_same([(one.participant, one.atlas) for one in records], "--parcellation-atlas", remedy)
+        the_same([(one.participant, one.outlines) for one in records], f"version of {records[0].atlas}", remedy)
+        return Scale(records[0].atlas, records[0].regions, records[0].outlines)
 
     def record(self, participant: str) -> FeatureRecord:
         """One of a person's records, for what is the same on every atlas."""
@@ -34,14 +51,10 @@ class People:
         return key_of([self.records[participant][atlas].content for atlas in atlases])
 
     def fingerprints(self, participant: str) -> set[str]:
-        runs = (run for record in self.records[participant].values() for run in record.kept_runs)
-        return {run.fingerprint for run in runs if run.fingerprint}
+        return _fingerprints(self.records[participant].values())
 
     def marks(self, participant: str, family: str | None) -> set[str]:
-        """Return the digests by which a trained model knows a person, or their relative, again."""
-        identity = self.record(participant).identity
-        names = [("person", person_of(participant)), ("family", family)] if identity else []
-        return self.fingerprints(participant) | {key_of(identity, kind, name)[:20] for kind, name in names if name}
+        return marks_of(list(self.records[participant].values()), family)
 
     def repetition_times(self, participants: Collection[str]) -> tuple[float, ...]:
         runs = (run for participant in participants for run in self.record(participant).kept_runs)
@@ -88,10 +101,21 @@ class People:
         return StoredCohort(self.tree, tuple(participants), scales, covariates, families, reorder)
 
 
+def _fingerprints(records: Collection[FeatureRecord]) -> set[str]:
+    return {run.fingerprint for record in records for run in record.kept_runs if run.fingerprint}
+
+
+def marks_of(records: Sequence[FeatureRecord], family: str | None) -> set[str]:
+    """Return the digests by which a trained model knows a person, or their relative, again."""
+    identity = records[0].identity
+    names = [("person", person_of(records[0].participant)), ("family", family)] if identity else []
+    return _fingerprints(records) | {key_of(identity, kind, name)[:20] for kind, name in names if name}
+
+
 def load_people(
     tree: OutputTree, participants: Sequence[str], atlases: tuple[str, ...], left_out: Mapping[str, str]
 ) -> People:
-    records, excluded = {}, dict(left_out)
+    records, excluded, cortices = {}, dict(left_out), {}
     for participant in (name for name in participants if name not in left_out):
         stored = read_records(tree, participant)
         own = {atlas: record for atlas in atlases if (record := stored.get(atlas))}
@@ -104,7 +128,9 @@ def load_people(
             excluded[participant] = reasons[0]
         else:
             records[participant] = own
-    return People(tree, atlases, records, excluded)
+            if (cortex := read_cortex(tree, participant)) and cortex.basis == own[atlases[0]].basis:
+                cortices[participant] = cortex
+    return People(tree, atlases, records, excluded, cortices)
 
 
 def stored_signal(records: Sequence[FeatureRecord]) -> Signal:

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bids_fcgnn.errors import DataError, NoInputError, UsageError, listing
 from bids_fcgnn.inputs.layouts import LAYOUTS
@@ -29,7 +29,11 @@ from bids_fcgnn.steps.background import read_background
 from bids_fcgnn.steps.choices import Recipes, models_to_apply, models_to_train, recipes_for
 from bids_fcgnn.steps.design import design_analysis, design_of, earlier_analysis
 from bids_fcgnn.steps.features import FeatureJob
+from bids_fcgnn.steps.parcel_plan import plan_parcels
 from bids_fcgnn.steps.survey import Survey, survey
+
+if TYPE_CHECKING:
+    from bids_fcgnn.steps.parcellation import ParcelStep
 
 log = logging.getLogger(__name__)
 
@@ -58,13 +62,15 @@ class Plan:
     #: By the name of each target's outputs, its models by folder.
     trained: Mapping[str, Mapping[Path, TrainedModel]] = field(default_factory=dict)
     unscored: Unscored | None = None
+    parcels: "ParcelStep | None" = None
 
     @property
     def feature_job(self) -> FeatureJob | None:
         found = self.survey
         if found.dataset is None:
             return None
-        return FeatureJob(self.tree, found.dataset, found.signal, found.atlases.names, found.atlases.sources)
+        atlases = found.atlases
+        return FeatureJob(self.tree, found.dataset, found.signal, atlases.names, atlases.sources, self.parcels)
 
     @property
     def is_optional(self) -> bool:
@@ -87,7 +93,8 @@ def make_plan(settings: Settings) -> Plan:
         if settings.participant_label
         else (),
     )
-    plan = Plan(settings, tree, found, Phenotypes([], found.participants))
+    parcels = plan_parcels(settings, tree, found, trained)
+    plan = Plan(settings, tree, found, Phenotypes([], found.participants), parcels=parcels)
     if settings.no_scores:
         return plan
     try:
@@ -182,7 +189,7 @@ def _with_trained(plan: Plan, models: Mapping[Path, TrainedModel]) -> Plan:
     settings, tree = plan.settings, plan.tree
     if settings.phenotype and not settings.is_array_job:
         plan.phenotypes.require_match()
-    read_background(plan.phenotypes, settings, None)
+    families = read_background(plan.phenotypes, settings, None).families
     trained: dict[str, dict[Path, TrainedModel]] = {}
     for folder, model in models.items():
         read_like(plan.phenotypes, model.target)
@@ -204,7 +211,8 @@ def _with_trained(plan: Plan, models: Mapping[Path, TrainedModel]) -> Plan:
         target = next(iter(own.values())).target
         positive = f" The positive class is {target.positive_class}." if target.positive_class else ""
         log.info("Scoring %s with the trained %s.%s", name, listing(model.model for model in own.values()), positive)
-    return replace(plan, device=_device(settings), trained=trained)
+    parcels = plan.parcels and replace(plan.parcels, families=families)
+    return replace(plan, device=_device(settings), trained=trained, parcels=parcels)
 
 
 def applied_design(models: Mapping[Path, TrainedModel]) -> dict[str, Any]:

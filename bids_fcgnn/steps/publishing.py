@@ -1,7 +1,7 @@
 """Gathering an analysis's folds into its tables, its trained models and each person's scores."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from bids_fcgnn.records import Result, Score
 from bids_fcgnn.steps.design import Analysis
 from bids_fcgnn.steps.figures import as_reported, measure, positive_index, prediction_of
 from bids_fcgnn.steps.fitting import Fits
+from bids_fcgnn.steps.group_parcels import publish_parcellations
 from bids_fcgnn.steps.people import People
 
 
@@ -55,6 +56,8 @@ class PublishJob:
         )
         for model, predictions in models.items():
             write_model(tree.model(analysis.name, model), self._trained_model(model, predictions, reaches[model]))
+        parcellations = publish_parcellations(analysis, self.people, self.fits, self.seed)
+        result = replace(result, parcellations=parcellations)
         write_result(tree, result, self._rows(models))
         self._write_scores(scores, result.simulated)
         atlases = sorted(self.people.atlases)
@@ -112,7 +115,7 @@ class PublishJob:
                     repeat, fold, file, stored.weights_digest(), reach if np.isfinite(reach) else None, tuple(marks)
                 )
             )
-        uses_covariates = make_estimator(model).needs == "covariates"
+        needs = make_estimator(model).needs
         return TrainedModel(
             analysis.name,
             model,
@@ -121,10 +124,11 @@ class PublishJob:
             people.scales(),
             people.origin(),
             people.repetition_times(analysis.participants),
-            {name: one.kind for name, one in analysis.background.covariates.items() if uses_covariates},
+            {name: one.kind for name, one in analysis.background.covariates.items() if needs == "covariates"},
             len(analysis.participants),
             None if predictions.classes else half_width((predictions.observed - predictions.values[..., 0]).ravel()),
             tuple(folds),
+            people.prior(analysis.participants) if needs == "surfaces" else None,
         )
 
     def _write_scores(self, scores: Mapping[str, list[Score]], simulated: bool) -> None:

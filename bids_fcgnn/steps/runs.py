@@ -39,17 +39,28 @@ def describe(
         return RunRecord(run.name, exclusion=run.unselected or f"no series on the atlas {atlas}")
     alive = np.asarray(np.isfinite(series).any(axis=0))
     kept = int((kept_frames(series) if alive.any() else own.kept).sum())
-    exclusion = None
-    if own.mean_fd is not None and own.mean_fd > signal.max_mean_fd:
-        exclusion = f"mean framewise displacement {own.mean_fd:.3g} mm is above --max-mean-fd {signal.max_mean_fd:g}"
-    elif kept - own.regressors < FEWEST_FRAMES:
-        beyond = f" beyond the {own.regressors} that denoising takes" if own.regressors else ""
-        exclusion = f"{kept} volumes are left, and a connectome needs {FEWEST_FRAMES}{beyond}"
-    elif 2 * alive.sum() < len(alive):
+    exclusion = _unfit(own, kept, signal)
+    if not exclusion and 2 * alive.sum() < len(alive):
         exclusion = f"only {alive.sum()} of the {len(alive)} regions of {atlas} have signal"
     fingerprint = None if exclusion else own.fingerprints[atlas]
     facts = (len(series), kept, own.repetition_time, own.mean_fd)
     return RunRecord(run.name, *facts, fingerprint, exclusion, own.dummy_scans, own.regressors)
+
+
+def describe_scan(run: Run, own: RunSignals, signal: Signal) -> RunRecord:
+    """Describe a run by the rules that hold on every atlas."""
+    kept = int(own.kept.sum())
+    facts = (len(own.kept), kept, own.repetition_time, own.mean_fd)
+    return RunRecord(run.name, *facts, None, _unfit(own, kept, signal), own.dummy_scans, own.regressors)
+
+
+def _unfit(own: RunSignals, kept: int, signal: Signal) -> str | None:
+    if own.mean_fd is not None and own.mean_fd > signal.max_mean_fd:
+        return f"mean framewise displacement {own.mean_fd:.3g} mm is above --max-mean-fd {signal.max_mean_fd:g}"
+    if kept - own.regressors < FEWEST_FRAMES:
+        beyond = f" beyond the {own.regressors} that denoising takes" if own.regressors else ""
+        return f"{kept} volumes are left, and a connectome needs {FEWEST_FRAMES}{beyond}"
+    return None
 
 
 def exclusion_of(runs: Sequence[RunRecord], signal: Signal) -> str | None:

@@ -7,18 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from bids_fcgnn.errors import DataError, UsageError, listing
-from bids_fcgnn.estimators.registry import make_estimator
+from bids_fcgnn.errors import DataError, listing
 from bids_fcgnn.inputs.phenotypes import Phenotypes
 from bids_fcgnn.outputs.features import Scale, StoredCohort
 from bids_fcgnn.outputs.scores import read_applied, update_applied
-from bids_fcgnn.outputs.trained import TrainedModel, read_state
+from bids_fcgnn.outputs.trained import TrainedModel
 from bids_fcgnn.records import Score, key_of
 from bids_fcgnn.settings import shown
 from bids_fcgnn.steps.background import Background, Covariate, read_covariate
 from bids_fcgnn.steps.figures import prediction_of
 from bids_fcgnn.steps.fitting import BASE_GB, COPIES, predicted_values
 from bids_fcgnn.steps.people import People
+from bids_fcgnn.steps.restoring import restore
 
 BATCH_ENTRIES = 1 << 24
 
@@ -81,19 +81,19 @@ def plan_application(
         column: background.covariates.get(column) or read_covariate(phenotypes, column, kind)
         for column, kind in model.covariates.items()
     }
-    held_out = [set(fold.held_out) for fold in model.folds]
-    trained_on, digest = set().union(*held_out), key_of(asdict(model))
-    cases = {}
+    digest, needs, cases = key_of(asdict(model)), "surfaces" if model.prior else "", {}
     for participant in participants:
-        marks = people.marks(participant, background.families.get(participant)) & trained_on
-        folds = tuple(index for index, unseen in enumerate(held_out) if marks <= unseen)
+        marks, lack = people.marks(participant, background.families.get(participant)), people.lacks(participant, needs)
+        folds = () if lack else model.unseen_folds(marks)
         warnings = list(_mismatches(model, people, participant))
         warnings += [f"no value of {column}" for column, one in covariates.items() if participant not in one.values]
         if not folds:
-            warnings.append("not scored: every fold model was trained on this person or a relative")
-        content = people.content(participant, [scale.atlas for scale in model.scales])
+            warnings.append(f"not scored: {lack or 'every fold model was trained on this person or a relative'}")
+        content = [people.content(participant, [scale.atlas for scale in model.scales])]
+        if model.prior and not lack:
+            content.append(str(people.cortices[participant].content))
         key = key_of(digest, content, folds, [one.values.get(participant) for one in covariates.values()])
-        cases[participant] = Case(folds, bool(marks), tuple(warnings), key)
+        cases[participant] = Case(folds, model.knows(marks), tuple(warnings), key)
     return Application(name, folder, model, covariates, cases)
 
 
@@ -146,7 +146,8 @@ class ScoreJob:
             cases = [application.cases[name] for name in cohort.participants]
             shares = np.array([(fold in case.folds) / len(case.folds) for case in cases])
             if shares.any():
-                sums[index] += shares[:, None] * self._predict(application, fold, cohort)
+                estimator = restore(application.folder, application.model, fold, self.device)
+                sums[index] += shares[:, None] * predicted_values(estimator, cohort)
             progress(done / len(order))
         entries: dict[str, dict[str, Any]] = {}
         for (application, cohort), values in zip(self.parts, sums, strict=True):
@@ -154,15 +155,6 @@ class ScoreJob:
                 entries.setdefault(name, {})[application.label] = {"key": application.cases[name].key, "values": own}
         for name, own in entries.items():
             update_applied(self.parts[0][1].tree, name, own)
-
-    def _predict(self, application: Application, fold: int, cohort: StoredCohort) -> Any:
-        model = application.model
-        try:
-            estimator = make_estimator(model.model, task=model.target.task, device=self.device, **model.settings)
-        except UsageError as error:
-            raise DataError(f"The model in {application.folder} needs a later fcgnn. {error}") from error
-        estimator.state_ = read_state(application.folder, model.folds[fold])
-        return predicted_values(estimator, cohort)
 
 
 def plan_score_jobs(applications: Sequence[Application], people: People, device: str) -> list[ScoreJob]:

@@ -30,6 +30,7 @@ class Summary:
     unscored: Unscored | None = None
     #: The message of each person whose files could not be used.
     failures: Mapping[str, str] = field(default_factory=dict)
+    parcellated: Collection[str] = ()
 
 
 def run_command(plan: Plan, display: Display) -> Summary:
@@ -44,6 +45,7 @@ def run_command(plan: Plan, display: Display) -> Summary:
     people = load_people(tree, found.participants, found.atlases.names, {**found.departed, **unreadable})
     _report_exclusions({name: reason for name, reason in people.excluded.items() if name not in failures})
     _report_dropped_runs(people)
+    _report_unparcellated(people)
     # Going on without someone who was analysed before would replace whole results with lesser ones.
     if failures and (not people.records or (plan.targets and any(map(tree.stored_features, failures)))):
         return Summary(people.records, failures=failures)
@@ -58,7 +60,8 @@ def run_command(plan: Plan, display: Display) -> Summary:
         with locked(tree.lock(None)):
             write_cohort_scores(tree)
         _report_outdated(plan, people, {result.analysis for result in results})
-    return Summary(people.records, results, plan.unscored, failures)
+    parcellated = [name for name, record in people.cortices.items() if not record.exclusion]
+    return Summary(people.records, results, plan.unscored, failures, parcellated)
 
 
 def _score(plan: Plan, people: People, engine: Engine) -> tuple[Plan, list[Result]]:
@@ -96,6 +99,12 @@ def _report_dropped_runs(people: People) -> None:
     if dropped := {run.name: f"{run.name} ({run.exclusion})" for run in runs if run.exclusion}:
         log.warning("Runs left out of people who stay: %d: %s.", len(dropped), listing(dropped.values(), 5))
         log.debug("All of them: %s", "; ".join(dropped.values()))
+
+
+def _report_unparcellated(people: People) -> None:
+    if reasons := {name: f"{name} ({one.exclusion})" for name, one in people.cortices.items() if one.exclusion}:
+        log.warning("Not parcellated: %s: %s.", counted(reasons), listing(reasons.values(), 5))
+        log.debug("All of them: %s", "; ".join(reasons.values()))
 
 
 def _report_outdated(plan: Plan, people: People, fresh: set[str]) -> None:

@@ -13,7 +13,7 @@ from bids_fcgnn.steps.background import Background
 from bids_fcgnn.steps.choices import in_table_order, runnable
 from bids_fcgnn.steps.collation import collect, publish_applied, write_scores
 from bids_fcgnn.steps.design import Analysis, design_of, earlier_analysis
-from bids_fcgnn.steps.fitting import plan_fits
+from bids_fcgnn.steps.fitting import plan_fits, usable_part
 from bids_fcgnn.steps.people import People
 from bids_fcgnn.steps.plan import Plan, applied_design
 from bids_fcgnn.steps.publishing import PublishJob
@@ -30,6 +30,7 @@ def run_validation_wf(
     settings, tree = plan.settings, plan.tree
     tasks: dict[str, Task] = {}
     trained: dict[str, list[str]] = {}
+    analyses = list(analyses)
     with ExitStack() as locks:
         for name in sorted(analysis.name for analysis in analyses):
             locks.enter_context(locked(tree.lock(name)))
@@ -39,6 +40,7 @@ def run_validation_wf(
             # Earlier models are planned too: if their data has changed, they must not stand beside fresh ones.
             recipes = {model: dict(recipe) for model, recipe in earlier.models.items()} if earlier else {}
             recipes = in_table_order(runnable(recipes | plan.recipes, settings, bool(analysis.background.covariates)))
+            analysis = analyses[number] = usable_part(analysis, people, recipes)
             fits, jobs = plan_fits(analysis, people, recipes, settings.random_seed, plan.device)
             todo = {stored.model for job in jobs for stored, _ in job.models}
             states = (f"{model} (up to date)" if model not in todo else model for model in recipes)

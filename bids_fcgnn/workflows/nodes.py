@@ -1,6 +1,7 @@
 """The Nipype interface that runs one job. Nodes pass the paths of files in the work folder, never arrays."""
 
 import logging
+import os
 import pickle
 import sys
 import time
@@ -110,6 +111,7 @@ def _run(files: JobFiles, threads: int) -> Any:
                 files.progress.write_text(f"{share:.4f}")
 
     # Sums are rounded differently on different numbers of threads, so the count is the user's, not the machine's.
+    os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(threads)
     with threadpool_limits(threads):

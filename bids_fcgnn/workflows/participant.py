@@ -14,13 +14,22 @@ log = logging.getLogger(__name__)
 
 # Series files are small: a node per person would spend more on scheduling than on work.
 SMALLEST_BATCH, LARGEST_BATCH = 12, 50
-SCAN_MEMORY_GB = 0.6
+SERIES_GB, SCAN_GB, TORCH_GB = 0.3, 0.6, 0.4
 
 
 def unfinished(job: FeatureJob, threads: int | None = None) -> list[str]:
     everyone = job.dataset.participants
     with ThreadPoolExecutor(threads) as pool:
         return [name for name, done in zip(everyone, pool.map(job.is_done, everyone), strict=True) if not done]
+
+
+def _memory_gb(job: FeatureJob) -> float:
+    """A parcellation holds a person's cortex over all their runs: up to twice the size of surface scans' files."""
+    if not job.parcels:
+        return SCAN_GB if job.dataset.has_scans else SERIES_GB
+    runs = (run for own in job.dataset.runs.values() for run in own)
+    files = (path for run in runs for role, path in run.scans.items() if role != "volume" and path.is_file())
+    return SCAN_GB + TORCH_GB + 2 * sum(path.stat().st_size for path in files) / 2**30
 
 
 def run_participant_wf(job: FeatureJob, engine: Engine, obstacle: FcgnnError | None) -> dict[str, str]:
@@ -38,8 +47,6 @@ def run_participant_wf(job: FeatureJob, engine: Engine, obstacle: FcgnnError | N
     for start in range(0, len(people), size):
         batch = job.only([case for cases in people[start : start + size] for case in cases])
         cost = max(1, sum(map(len, batch.dataset.runs.values())))
-        tasks[f"features_{start:05}"] = (
-            Task(batch, cost, SCAN_MEMORY_GB) if job.dataset.has_scans else Task(batch, cost)
-        )
-    failures = engine.run(f"Connectomes of {counted(todo)}", tasks)
+        tasks[f"features_{start:05}"] = Task(batch, cost, _memory_gb(batch))
+    failures = engine.run(f"Connectomes{' and parcellations' if job.parcels else ''} of {counted(todo)}", tasks)
     return dict(sorted(failure for batch in failures.values() for failure in batch.items()))

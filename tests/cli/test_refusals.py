@@ -70,7 +70,7 @@ def test_ids_that_match_nobody_are_refused_before_any_scan_is_read(cohort, tmp_p
 def test_no_usable_input(tmp_path, fcgnn):
     (tmp_path / "notes.txt").touch()
     error = fcgnn(tmp_path, tmp_path / "out", "participant", code=66).error
-    assert "Looked for XCP-D" in error and "notes.txt" in error
+    assert "Looked for fMRIPrep" in error and "notes.txt" in error
     assert "is not a folder" in fcgnn(tmp_path / "absent", tmp_path / "out", "group", code=66).error
 
 

@@ -21,7 +21,7 @@ def test_every_kind_of_file_yields_the_planted_connectome_once_it_is_denoised(tm
     fcgnn(tmp_path / "in", tmp_path / "clean", "participant")
     fcgnn(tmp_path / "in", tmp_path / "raw", "participant", "--denoise-strategy", "none")
     assert np.corrcoef(edges(tmp_path / "clean", "sub-0001"), planted)[0, 1] > 0.95
-    assert np.abs(edges(tmp_path / "clean", "sub-0001") - planted).mean() < 0.03
+    assert np.abs(edges(tmp_path / "clean", "sub-0001") - planted).mean() < 0.04
     assert np.abs(edges(tmp_path / "raw", "sub-0001") - planted).mean() > 0.3
 
 

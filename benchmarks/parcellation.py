@@ -1,0 +1,173 @@
+"""Individual parcellations: their quality on a real scan and on simulated cohorts, and their time and memory.
+
+HALVES is one real scan on fsaverage5, cut in two and laid out as two people. It resumes with the same WORK.
+"""
+
+import argparse
+import csv
+import json
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import nibabel
+import numpy as np
+from measuring import run_program
+
+from bids_fcgnn.graphs.hemisphere import unit_rows
+from bids_fcgnn.graphs.parcels import pieces, reassign
+from bids_fcgnn.graphs.quality import quality
+from bids_fcgnn.inputs.anatomy import template_places
+from bids_fcgnn.inputs.atlases import find_atlas
+from bids_fcgnn.inputs.prior import lay_prior
+from bids_fcgnn.simulation.scans import write_fmriprep_cohort
+from bids_fcgnn.steps.borders import fitted_alone
+from bids_fcgnn.steps.parcellation import ParcelStep
+
+QUIET = {"stdout": subprocess.DEVNULL}
+
+
+def values(folder, pattern):
+    [path] = folder.glob(pattern)
+    return np.array([array.data for array in nibabel.load(path).darrays]).squeeze()
+
+
+def both(folder, pattern):
+    return np.concatenate([values(folder, pattern.format(side)) for side in "LR"])
+
+
+def real(halves, work):
+    """Each half's labels are measured on the other half."""
+    run_program(
+        "fcgnn", halves, work / "real", "participant", "--no-scores", "--denoise-strategy", "none", "-q", **QUIET
+    )
+    prior, names = lay_prior(find_atlas("Schaefer100", {}, "fsaverage5"), "fsaverage5"), sorted(halves.glob("sub-*"))
+    rows = {"classical": [], "network": [], "individual": []}
+    for index, side in enumerate("LR"):
+        hemisphere, coarsening, network = (
+            prior.hemispheres[index],
+            prior.coarsenings[index],
+            fitted_alone(prior.coarsenings),
+        )
+        signals = [unit_rows(values(one, f"func/*hemi-{side}*.gii").T[hemisphere.cortex]) for one in names]
+        keys = [
+            values(work / "real" / one.name, f"anat/*hemi-{side}*dseg.label.gii")[hemisphere.cortex] for one in names
+        ]
+        proposed = [network(index, coarsening.average(one), template_places(side)) for one in signals]
+        labels = {
+            "classical": [reassign(hemisphere, one) for one in signals],
+            "network": [coarsening.spread(one)[:, hemisphere.parcels].argmax(axis=1) for one in proposed],
+            "individual": [np.unique(one, return_inverse=True)[1] for one in keys],
+        }
+        for method, pair in labels.items():
+            for own, other in zip(pair, signals[::-1], strict=True):
+                gain = quality(other, own)[0] / quality(other, hemisphere.atlas)[0] - 1
+                rows[method].append(
+                    [gain, np.mean(pair[0] == pair[1]), len(set(own)), pieces(hemisphere.edges, own).mean()]
+                )
+    for method, own in rows.items():
+        (gain, agreement, _, _), (_, _, parcels, whole) = np.mean(own, axis=0), np.min(own, axis=0)
+        print(f"{method}: {gain:+.2%} at {agreement:.1%}; at least {parcels:.0f} parcels, {whole:.1%} in one piece")
+
+
+def planted(_, work):
+    """Simulated people with borders of their own, each parcellated from all frames, and from each half."""
+    data = work / "planted"
+    write_fmriprep_cohort(data, "surface", 8, frames=300, own_borders=True)
+    atlas, people = both(data, "atlases/*Sim84_hemi-{}*.gii"), [one.name for one in sorted(data.glob("sub-*"))]
+    found = {}
+    for part, frames in (("all", slice(None)), ("first", slice(150)), ("second", slice(150, None))):
+        cut = shutil.copytree(data, work / f"planted-{part}", dirs_exist_ok=True)
+        for path in cut.glob("sub-*/func/*.gii"):
+            image = nibabel.load(path)
+            nibabel.save(nibabel.GiftiImage(meta=image.meta, darrays=image.darrays[frames]), path)
+        for path in cut.glob("sub-*/func/*.tsv"):
+            header, *lines = path.read_text().splitlines(keepends=True)
+            path.write_text("".join([header, *lines[frames]]))
+        run_program("fcgnn", cut, out := work / f"planted-{part}-out", "participant", "--no-scores", "-q", **QUIET)
+        found[part] = np.array([both(out / one, "anat/*hemi-{}*dseg.label.gii")[atlas > 0] for one in people])
+    truth = np.array([both(data, f"truth/{one}_hemi-{{}}*.gii")[atlas > 0] for one in people])
+    before, after = np.mean(truth != atlas[atlas > 0]), np.mean(truth != found["all"])
+    print(f"wrong labels: atlas {before:.1%}, individual {after:.2%}; {1 - after / before:.0%} of the errors removed")
+    alike = (found["first"][:, None] == found["second"]).mean(axis=2)
+    others = alike[~np.eye(len(people), dtype=bool)]
+    print(f"halves agree: own, at least {alike.diagonal().min():.1%}; of others, at most {others.max():.1%}")
+
+
+def volume(_, work):
+    """Simulated volumes whose regions lie exactly where the atlas has them."""
+    data, out = work / "volume", work / "volume-out"
+    write_fmriprep_cohort(data, "volume", 4)
+    run_program("fcgnn", data, out, "participant", "--no-scores", "-q", **QUIET)
+    atlas = nibabel.load(next(data.glob("atlases/*Sim84*.nii.gz"))).get_fdata()
+    same = [np.mean((nibabel.load(one).get_fdata() == atlas)[atlas > 0]) for one in out.glob("sub-*/anat/*dseg.nii.gz")]
+    print(f"voxels equal to the atlas: mean {np.mean(same):.1%}, least {min(same):.1%}")
+
+
+def cohort(work):
+    data, out = work / "cohort", work / "cohort-out"
+    if not (data / "participants.tsv").exists():
+        write_fmriprep_cohort(data, "surface", 200, own_borders=True)
+    run_program("fcgnn", data, out, "participant", "--no-scores", "-q", **QUIET)
+    return data, out
+
+
+def score(_, work):
+    """The planted score lies in the coupling of neighbouring regions, which the atlas mixes."""
+    data, out = cohort(work)
+    flags = ("group", "--target", "local", "--model", "dmhgcn", "-q")
+    run_program("fcgnn", data, out, *flags)
+    for label, setting in (("atlas", "individual=false"), ("nojoint", "joint_epochs=0")):
+        run_program(
+            "fcgnn", data, out, *flags, "--no-baselines", "--set", f"dmhgcn.{setting}", "--analysis-label", label
+        )
+
+
+def memory(_, work):
+    data, out = cohort(work)
+    with (data / "participants.tsv").open() as file:
+        people = [row["participant_id"] for row in csv.DictReader(file, delimiter="\t")]
+    flags = ["group", "--target", "score", "--model", "dmhgcn", "--no-baselines", "--overwrite", "--nprocs", 1, "-q"]
+    flags += ["--set", "dmhgcn.parcel_epochs=1", "dmhgcn.joint_epochs=1", "--random-seed", int(time.time())]
+    for count in (20, 200):
+        _, megabytes = run_program("fcgnn", data, out, *flags, "--participant-label", *people[:count], **QUIET)
+        print(f"training on {count} people: {megabytes:.0f} MB")
+
+
+def speed(halves, work):
+    """One real half, alone and then by a model that was trained on simulated people under the same atlas."""
+    from bids_fcgnn.cli.main import main
+
+    data, name = work / "speed", min(halves.glob("sub-*")).name
+    write_fmriprep_cohort(data, "surface", 20)
+    flags = ["--atlas", "Schaefer100", "-q"]
+    training = ["group", "--model", "dmhgcn", "--no-baselines", "--parcellation-atlas", "Schaefer100", *flags]
+    run_program("fcgnn", data, work / "speed-out", *training, **QUIET)
+    make, took = ParcelStep.make, []
+
+    def timed(*arguments):
+        start = time.perf_counter()
+        make(*arguments)
+        took.append(time.perf_counter() - start)
+
+    ParcelStep.make = timed
+    for how in ([], ["--trained-model", str(work / "speed-out/models")]):
+        command = [str(halves), str(out := work / "one"), "participant", "--participant-label", name, *flags, *how]
+        shutil.rmtree(out, ignore_errors=True)
+        seconds, megabytes = run_program("fcgnn", *command, **QUIET)
+        shutil.rmtree(out)
+        assert main(command) == 0
+        method = json.loads(next(out.glob("sub-*/anat/*dseg.json")).read_text())["Method"]
+        print(f"{method}: the parcellation {took[-1]:.1f} s; the whole command {seconds:.1f} s, {megabytes:.0f} MB")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (real, planted, volume, speed, score, memory)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("halves", metavar="HALVES", type=Path)
+    parser.add_argument("work", metavar="WORK", type=Path)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=parts)
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options.halves, options.work)

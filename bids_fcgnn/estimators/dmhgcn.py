@@ -1,0 +1,203 @@
+"""The dual multi-hop GCN as an estimator: our default recipe, and the paper's as a preset."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from bids_fcgnn.errors import DataError
+from bids_fcgnn.estimators.cortical_graph import CorticalGraph
+from bids_fcgnn.estimators.edges import tangent_edges
+from bids_fcgnn.estimators.parcellation import Parcellator, mesh_state
+from bids_fcgnn.estimators.region_gcn import Ensemble, RegionGCN
+from bids_fcgnn.graphs.hemisphere import Signals, unit_rows
+from bids_fcgnn.graphs.parcels import whole_parcels
+from bids_fcgnn.graphs.quality import FEWEST_FRAMES, MEASURES, held_out_quality
+from bids_fcgnn.graphs.sparsify import positive_part
+from bids_fcgnn.learning.cohort import ArrayCohort, Cohort
+from bids_fcgnn.learning.contract import Labels, Progress, State, prefixed
+from bids_fcgnn.learning.surfaces import Surfaces
+from bids_fcgnn.learning.training import stage, weights_of
+from bids_fcgnn.models.dmhgcn import ScoreNetwork, region_correlations
+from bids_fcgnn.models.dropout import WindowDropout
+from bids_fcgnn.models.msgcn import ScaleEncoder
+
+PUBLISHED: dict[str, Any] = {
+    "profile": "vertices",
+    "parcel_epochs": 30,
+    "parcel_batch_size": 16,
+    "parcel_learning_rate": 0.005,
+    "homogeneity_weight": 0.0,
+    "smoothness_weight": 0.0,
+    "epochs": 30,
+    "joint_epochs": 20,
+    "learning_rate": 0.005,
+    "weight_decay": 5e-5,
+    "batch_size": 16,
+    "optimizer": "adam",
+    "warmup": 0.0,
+    "averaging": 0.0,
+    "features": "pearson",
+    "density": 1.0,
+    "widths": (32, 64, 64),
+    "node_weights": False,
+    "readout_width": 0,
+    "loss": "absolute",
+    "dropout": 0.0,
+    "seeds": 1,
+    "calibrate": False,
+}
+METHODS = ("atlas", "classical", "network")
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class DualMultiHopGCN(Parcellator, RegionGCN):
+    """One network draws a person's parcels, and another scores the graph of those parcels."""
+
+    needs: ClassVar[str] = "surfaces"
+
+    joint_epochs: int = 2
+    parcel_weight: float = 1.0
+    individual: bool = True
+
+    def check_settings(self, scales: int) -> None:
+        super().check_settings(1)
+        for setting in ("joint_epochs", "parcel_weight"):
+            self._require(getattr(self, setting) >= 0, setting, "at least 0")
+
+    @property
+    def _stage_costs(self) -> NDArray[np.float64]:
+        """Roughly, in the units of `relative_cost`. The last is a pass over the people for their graphs."""
+        one_pass = 10 if self.profile == "parcels" else 50
+        passes = self.individual * np.array([self.parcel_epochs, 0, 1.6 * self.joint_epochs, 0]) + [0, 0.4, 0, 0.4]
+        return np.asarray(one_pass * passes + [0, self.epochs * self.seeds / 5, 0, 0])
+
+    @property
+    def shared_features(self) -> str:
+        return "surfaces"
+
+    @property
+    def relative_cost(self) -> float:
+        return float(self._stage_costs.sum())
+
+    def _network(self, regions: Sequence[int], outputs: int) -> ScoreNetwork:
+        [nodes], [hops] = regions, self._hops(1)
+        encoder = ScaleEncoder(nodes, hops, self.widths, self.node_weights, self._rank(nodes), self.readout_width)
+        return ScoreNetwork(encoder, self.readout_width or self.widths[-1], outputs)
+
+    def _fit(self, cohort: Cohort, labels: Labels, progress: Progress) -> State:
+        surfaces, ends = _surfaces_of(cohort), np.cumsum(self._stage_costs) / self.relative_cost
+        cortices, networks = self._cortices(surfaces.hemispheres), nn.ModuleList()
+        if self.individual:
+            networks = self._fit_parcels(cortices, surfaces, len(cohort), stage(progress, 0, ends[0]))
+        regions = self._region_cohort(cortices, networks, cohort)
+        ensemble, graphs = self._fit_ensemble(regions, labels, stage(progress, ends[0], ends[1]))
+        if self.individual and self.joint_epochs:
+            self._fit_jointly(cortices, networks, ensemble, surfaces, labels, stage(progress, ends[1], ends[2]))
+            graphs = self._applied_graphs(self._region_cohort(cortices, networks, cohort), ensemble.edges)
+        parcels = prefixed("parcels", weights_of(networks))
+        return self._state_of(ensemble, graphs, labels) | parcels | mesh_state(surfaces.hemispheres)
+
+    def _person(
+        self, cortices: Sequence[CorticalGraph], networks: nn.ModuleList, surfaces: Surfaces, index: int, scored: bool
+    ) -> tuple[Tensor, Tensor]:
+        """Return the correlations of a person's parcels and, if they are to be `scored`, their parcellation's loss."""
+        series, loss = [], torch.zeros((), device=self._device)
+        for side, (cortex, own, places) in enumerate(zip(cortices, *surfaces.person(index), strict=True)):
+            if not self.individual:
+                signals = torch.from_numpy(unit_rows(own[cortex.hemisphere.cortex])).to(self._device)
+                series.append(cortex.memberships.T @ signals)
+                continue
+            graph = cortex.of(own, places)
+            logits = self._logits(networks[side], graph)
+            # A parcel with no live vertex in the atlas would be a faint copy of its neighbours.
+            present = cortex.memberships.T @ graph.alive > 0
+            series.append(logits.softmax(dim=1).T @ graph.signals * present)
+            if scored:
+                loss = loss + self._parcel_loss(logits, graph) / len(cortices)
+        return region_correlations(torch.cat(series)), loss
+
+    @torch.no_grad()
+    def _region_cohort(self, cortices: Sequence[CorticalGraph], networks: nn.ModuleList, cohort: Cohort) -> ArrayCohort:
+        nodes, surfaces = sum(cortex.parcels for cortex in cortices), _surfaces_of(cohort)
+        matrices = np.empty((len(cohort), nodes, nodes), np.float32)
+        for index in range(len(cohort)):
+            matrices[index] = self._person(cortices, networks, surfaces, index, False)[0].cpu().numpy()
+        return ArrayCohort(matrices, families=cohort.families)
+
+    def _fit_jointly(
+        self,
+        cortices: Sequence[CorticalGraph],
+        networks: nn.ModuleList,
+        ensemble: Ensemble,
+        surfaces: Surfaces,
+        labels: Labels,
+        progress: Progress,
+    ) -> None:
+        error, parts = self._error(labels), torch.tensor(ensemble.parts, device=self._device)
+        generator = torch.Generator().manual_seed(self.random_state + 1)
+        dropout = WindowDropout(sum(one.parcels for one in cortices) ** 2, self.dropout, generator, self._device)
+        person = partial(self._person, cortices, networks, surfaces, scored=True)
+
+        def batch_loss(batch: Tensor) -> Iterator[Tensor]:
+            # Each person is read again for their gradient, so memory holds one person's vertices and not a batch's.
+            found = [
+                checkpoint(person, index, use_reentrant=False, preserve_rng_state=False) for index in batch.tolist()
+            ]
+            matrices, losses = (torch.stack(part) for part in zip(*found, strict=True))
+            features = (
+                tangent_edges(matrices, ensemble.edges) if self.features == "tangent" else positive_part(matrices)
+            )
+            features, adjacency = features * dropout(torch.ones_like(features)), self._adjacency(matrices)
+            loss = self.parcel_weight * losses.mean()
+            for member, network in enumerate(ensemble.networks):
+                if (own := parts[batch] != member).any():
+                    loss = loss + error(network([(features[own], adjacency[own])])[0], batch[own]) / self.seeds
+            yield loss
+
+        both = nn.ModuleList([networks, *ensemble.networks])
+        replace(self, epochs=self.joint_epochs)._train(both, batch_loss, torch.arange(len(parts)), generator, progress)
+
+    def _outputs(self, cohort: Cohort) -> NDArray[np.float64]:
+        spheres = mesh_state(_surfaces_of(cohort).hemispheres)["spheres"]
+        if spheres.shape != self.state_["spheres"].shape or not np.allclose(spheres, self.state_["spheres"], atol=1e-3):
+            raise DataError("The model was fitted on another mesh than these people's.")
+        cortices = self.fitted_cortices()
+        return super()._outputs(self._region_cohort(cortices, self.fitted_networks(cortices), cohort))
+
+    def by_products(self, cohort: Cohort) -> State:
+        """Return `regions` (people, hemispheres, vertices) and `quality` (people, hemispheres, METHODS, MEASURES)."""
+        if not self.individual:
+            return {}
+        cortices, surfaces = self.fitted_cortices(), _surfaces_of(cohort)
+        networks = self.fitted_networks(cortices)
+        regions = np.empty((len(cohort), *self.state_["atlas"].shape), np.int16)
+        quality = np.full((len(cohort), len(cortices), len(METHODS), len(MEASURES)), np.nan)
+        for index in range(len(cohort)):
+            for side, (cortex, series, places) in enumerate(zip(cortices, *surfaces.person(index), strict=True)):
+                hemisphere, draw = cortex.hemisphere, partial(self._draw, cortex, networks[side], places)
+                signals = unit_rows(series[hemisphere.cortex])
+                regions[index, side] = hemisphere.as_regions(draw(signals)["network"])
+                if surfaces.spare_frames(index) >= 2 * FEWEST_FRAMES:
+                    found = held_out_quality(hemisphere, signals, draw)
+                    quality[index, side] = [found[method] for method in METHODS]
+        return {"regions": regions, "quality": quality}
+
+    @torch.no_grad()
+    def _draw(self, cortex: CorticalGraph, network: nn.Module, places: NDArray[Any], signals: Signals) -> State:
+        series = np.zeros((len(places), signals.shape[1]), np.float32)
+        series[cortex.hemisphere.cortex] = signals
+        logits = self._logits(network, cortex.of(series, places))
+        return {"network": whole_parcels(cortex.hemisphere, logits.cpu().numpy())}
+
+
+def _surfaces_of(cohort: Cohort) -> Surfaces:
+    if cohort.surfaces is None:
+        raise DataError("dmhgcn needs signals on the cortex's vertices. Give the cohort its surfaces.")
+    return cohort.surfaces

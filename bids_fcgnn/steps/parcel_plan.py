@@ -1,0 +1,156 @@
+"""Whether a command makes parcellations, from which atlas and with which network."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from bids_fcgnn.errors import DataError, FcgnnError, NoInputError, UsageError, listing
+from bids_fcgnn.estimators.registry import make_estimator
+from bids_fcgnn.inputs.atlases import dataset_atlases, find_atlas, name_files, standard_name
+from bids_fcgnn.inputs.spaces import VOLUME_TEMPLATES, base_of, mesh_of
+from bids_fcgnn.outputs.cortex import read_cortex
+from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.outputs.trained import TrainedModel
+from bids_fcgnn.records import Dataset
+from bids_fcgnn.settings import Settings, is_atlas_path
+from bids_fcgnn.steps.design import FEWEST_PEOPLE
+from bids_fcgnn.steps.survey import Survey
+
+if TYPE_CHECKING:
+    from bids_fcgnn.steps.parcellation import ParcelStep
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PRIOR, SIMULATED_PRIOR = "Schaefer100", "Sim84"
+
+
+def plan_parcels(
+    settings: Settings, tree: OutputTree, found: Survey, trained: Mapping[Path, TrainedModel]
+) -> "ParcelStep | None":
+    """Parcellations that no flag asked for are skipped, with a warning, where they cannot be made."""
+    drawing = {folder: model for folder, model in trained.items() if model.prior}
+    asked = [f"--model {name}" for name in settings.model if make_estimator(name).needs == "surfaces"]
+    asked += [f"The model in {folder}" for folder in drawing]
+    asked += ["--parcellation-atlas"] if settings.parcellation_atlas else []
+    if settings.no_parcellation and asked:
+        raise UsageError(f"{asked[0]} needs the signals on the cortex that --no-parcellation leaves out. Drop one.")
+    dataset = found.dataset
+    if dataset and not dataset.has_scans and asked:
+        raise UsageError(
+            f"{asked[0]} needs signals on the cortex's vertices, but INPUT holds region series, which have none."
+            " Give scans as INPUT (fMRIPrep, HCP or ABIDE's func_preproc), or use --model msgcn."
+        )
+    if settings.no_parcellation or (dataset and not dataset.has_scans):
+        return None
+    records = (read_cortex(tree, name) for name in found.participants if settings.level == "group")
+    stored = next((record.atlas for record in records if record), None)
+    if dataset is None:
+        _check_stored(settings, tree, asked, stored)
+        return None
+    try:
+        step = _step(settings, tree, found, dataset, stored, drawing, bool(asked))
+    except FcgnnError as error:
+        # What is stored serves the group level without the atlas's file.
+        if stored and isinstance(error, NoInputError) and not settings.parcellation_atlas:
+            return None
+        if asked:
+            raise
+        log.warning("No parcellations are made. %s --no-parcellation turns this warning off.", error)
+        return None
+    if asked:
+        trains = settings.model and not (trained or settings.is_array_job or settings.no_scores)
+        _check_lengths(dataset, asked[0], FEWEST_PEOPLE if trains else 1)
+    return step
+
+
+def _check_stored(settings: Settings, tree: OutputTree, asked: Sequence[str], stored: str | None) -> None:
+    if asked and not stored:
+        raise UsageError(
+            f"{asked[0]} needs signals on the cortex's vertices, and the features in {tree.root} have none: they were"
+            " made from region series, or with --no-parcellation. Give the folder with the scans as INPUT."
+        )
+    if stored and settings.parcellation_atlas:
+        _agree(_given(settings.parcellation_atlas)[0], stored, f"the features in {tree.root}")
+
+
+def _given(text: str) -> tuple[str, dict[str, tuple[Path, ...]]]:
+    files = name_files([Path(text)]) if is_atlas_path(text) else {}
+    return next(iter(files), standard_name(text) or text), files
+
+
+def _agree(given: str, held: str, holder: str) -> None:
+    if given.casefold() != held.casefold():
+        raise UsageError(f"--parcellation-atlas {given} contradicts {holder}, where it is {held}. Leave the flag out.")
+
+
+def _step(
+    settings: Settings,
+    tree: OutputTree,
+    found: Survey,
+    dataset: Dataset,
+    stored: str | None,
+    drawing: Mapping[Path, TrainedModel],
+    is_asked: bool,
+) -> "ParcelStep":
+    # Commands on region series need none of the imaging libraries.
+    from bids_fcgnn.inputs.prior import lay_prior
+    from bids_fcgnn.steps.parcellation import ParcelStep
+
+    space, own = dataset.origin.space or "", {**dataset_atlases(settings.input_dir), **found.atlases.files}
+    if not mesh_of(space) and base_of(space) not in VOLUME_TEMPLATES:
+        raise UsageError(f"Volumes in {space} cannot be mapped to the cortex: that needs an MNI152 space.")
+    networks = (pair for pair in drawing.items() if pair[1].settings.get("individual", True))
+    trained = min(networks, key=lambda pair: (pair[1].model, pair[1].analysis), default=None)
+    held = stored or next(
+        (model.prior.atlas for model in ([trained[1]] if trained else drawing.values()) if model.prior), None
+    )
+    name = held or (SIMULATED_PRIOR if dataset.origin.simulated and SIMULATED_PRIOR in own else DEFAULT_PRIOR)
+    if settings.parcellation_atlas:
+        name, files = _given(settings.parcellation_atlas)
+        own |= files
+        if held:
+            _agree(name, held, f"the features in {tree.root}" if stored else "the trained model")
+    elif name not in own and not standard_name(name):
+        raise NoInputError(f"Parcellations start from the atlas {name}. Give its file with --parcellation-atlas.")
+    source = find_atlas(
+        next((one for one in own if one.casefold() == name.casefold()), name), own, space, "--parcellation-atlas"
+    )
+    regions = lay_prior(source, dataset.origin.space).atlas.regions
+    if trained and (prior := trained[1].prior) and (prior.atlas, len(prior.regions)) != (source.name, len(regions)):
+        if not stored:
+            raise DataError(
+                f"The model in {trained[0]} starts from the {len(prior.regions)} regions of {prior.atlas}, but"
+                f" {listing(source.files)} has {len(regions)}. Give its own atlas with --parcellation-atlas."
+            )
+        trained = None
+    how = f"drawn by the model in {trained[0]}" if trained else "fitted to each person alone"
+    if settings.level == "participant":
+        log.info("Parcellations: from %s, %s.", source.name, how)
+    at_group = settings.level == "group"
+    return ParcelStep(
+        tree, dataset.origin, source, trained, keeps_others=at_group, is_optional=at_group and not is_asked
+    )
+
+
+def _check_lengths(dataset: Dataset, asker: str, needed: int) -> None:
+    """Refuse at once where the scans' headers show that too few people can be parcellated."""
+    from bids_fcgnn.graphs.quality import FEWEST_FRAMES
+    from bids_fcgnn.inputs.scans import open_scan
+
+    short, enough = [], 0
+    for participant, runs in dataset.runs.items():
+        try:
+            frames = sum(open_scan(run.scans, dataset.origin.space).frames for run in runs if run.scans)
+        except DataError:
+            # It is reported when it is read.
+            frames = FEWEST_FRAMES
+        if frames < FEWEST_FRAMES:
+            short.append(f"{participant} has {frames}")
+        elif (enough := enough + 1) >= needed:
+            return
+    if short and (not enough or enough + len(short) >= needed):
+        raise DataError(
+            f"{asker} cannot be used: the scans are too short to parcellate. That needs {FEWEST_FRAMES} volumes a"
+            f" person, beyond those that denoising takes, but {listing(short, 3)}. Add runs, or use --model msgcn."
+        )

@@ -1,0 +1,17 @@
+"""From a trained model's files back to an estimator."""
+
+from pathlib import Path
+
+from bids_fcgnn.errors import DataError, UsageError
+from bids_fcgnn.estimators.registry import make_estimator
+from bids_fcgnn.learning.contract import Estimator
+from bids_fcgnn.outputs.trained import TrainedModel, read_state
+
+
+def restore(folder: Path, model: TrainedModel, fold: int, device: str) -> Estimator:
+    try:
+        estimator = make_estimator(model.model, task=model.target.task, device=device, **model.settings)
+    except UsageError as error:
+        raise DataError(f"The model in {folder} needs a later fcgnn. {error}") from error
+    estimator.state_ = read_state(folder, model.folds[fold])
+    return estimator
