@@ -75,9 +75,10 @@ def volume(work):
         f" {seconds['ours'] / seconds['inflate']:.2f}× the time of inflating it. Means differ by {difference:.0e}."
     )
     for frames, scan in scans.items():
-        shutil.rmtree(work / "out", ignore_errors=True)
-        took, megabytes = run_program("fcgnn", scan.parents[2], work / "out", "participant", "-q", **QUIET)
-        print(f"The whole command at {frames} frames: {took:.1f} s, {megabytes:.0f} MB")
+        for flags in (["--no-parcellation"], []):
+            shutil.rmtree(work / "out", ignore_errors=True)
+            took, megabytes = run_program("fcgnn", scan.parents[2], work / "out", "participant", "-q", *flags, **QUIET)
+            print(f"The whole command at {frames} frames", *flags, f": {took:.1f} s, {megabytes:.0f} MB")
 
 
 def cifti(work):
@@ -119,9 +120,8 @@ def start(work):
 
     def one_of(people):
         shutil.rmtree(work / "out", ignore_errors=True)
-        run_program(
-            "fcgnn", work / f"people-{people}", work / "out", "participant", "--participant-label", "0001", **QUIET
-        )
+        flags = ("--participant-label", "0001", "--no-parcellation")
+        run_program("fcgnn", work / f"people-{people}", work / "out", "participant", *flags, **QUIET)
 
     seconds = side_by_side({people: lambda people=people: one_of(people) for people in (1, 2000)}, 5)
     print(f"One participant: {seconds[1]:.2f} s alone, {seconds[2000]:.2f} s among 2,000.")

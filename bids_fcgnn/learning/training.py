@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from bids_fcgnn.learning.contract import Estimator, Progress, State
+from bids_fcgnn.learning.optimizers import OPTIMIZERS, Optimizer
 
-OPTIMIZERS = {"adam": torch.optim.Adam, "adamw": torch.optim.AdamW}
 N = TypeVar("N", bound=nn.Module)
 
 
@@ -64,9 +64,7 @@ class NeuralEstimator(Estimator):
         It yields the terms of a batch's loss. Each is differentiated at once, so only one is ever held in memory.
         """
         parameters = list(network.parameters())
-        optimizer = OPTIMIZERS[self.optimizer](
-            parameters, lr=self.learning_rate, weight_decay=self.weight_decay, fused=self._device.type != "meta"
-        )
+        optimizer = Optimizer(self.optimizer, parameters, self.weight_decay)
         # Batches of nearly equal size: a last batch of one or two people would take a wild step.
         batches = math.ceil(len(people) / self.batch_size)
         steps = self.epochs * batches
@@ -78,11 +76,9 @@ class NeuralEstimator(Estimator):
             shuffled = people[torch.randperm(len(people), generator=generator)].to(self._device)
             for batch in shuffled.tensor_split(batches):
                 step += 1
-                optimizer.param_groups[0]["lr"] = self.learning_rate * min(1.0, step / max(1.0, self.warmup * steps))
-                optimizer.zero_grad()
                 for term in batch_loss(batch):
                     torch.autograd.backward(term)
-                optimizer.step()
+                optimizer.step(self.learning_rate * min(1.0, step / max(1.0, self.warmup * steps)))
                 progress(step / steps)
             if epoch >= self.epochs - averaged_epochs:
                 for average, parameter in zip(averages, parameters, strict=True):

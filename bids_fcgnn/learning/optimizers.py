@@ -1,0 +1,40 @@
+"""Torch's update rules, called as functions. Its optimiser classes load its compiler: 2 s and 100 MB a worker."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.optim.adam import adam
+from torch.optim.sgd import sgd
+
+OPTIMIZERS = ("adam", "adamw", "sgd")
+
+
+class Optimizer:
+    def __init__(self, kind: str, parameters: Sequence[Tensor], weight_decay: float) -> None:
+        self.kind, self.weight_decay = kind, weight_decay
+        self.states = [
+            (one, torch.zeros_like(one), torch.zeros_like(one), one.new_zeros((), dtype=torch.float32))
+            for one in parameters
+        ]
+
+    @torch.no_grad()
+    def step(self, rate: float) -> None:
+        """Move the parameters that have a gradient, and drop it."""
+        moving = [(*state, state[0].grad) for state in self.states if state[0].grad is not None]
+        parameters, means, squares, steps, gradients = map(list, zip(*moving, strict=True))
+        common: dict[str, Any] = {"lr": rate, "weight_decay": self.weight_decay, "maximize": False}
+        if self.kind == "sgd":
+            sgd(parameters, gradients, [None] * len(moving), momentum=0, dampening=0, nesterov=False, **common)
+        else:
+            rule: dict[str, Any] = {
+                "beta1": 0.9,
+                "beta2": 0.999,
+                "eps": 1e-8,
+                "decoupled_weight_decay": self.kind == "adamw",
+            }
+            fused = not parameters[0].is_meta
+            adam(parameters, gradients, means, squares, [], steps, fused=fused, amsgrad=False, **rule, **common)
+        for parameter in parameters:
+            parameter.grad = None
