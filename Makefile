@@ -5,8 +5,9 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 .PHONY: demo test lint install-dev
 
 demo: .venv/installed
-	$(BIN)/fcgnn-data example demo/data --kind series
-	$(BIN)/fcgnn demo/data demo/out participant --target diagnosis age
+	$(BIN)/fcgnn-data example demo/data
+	@cat docs/demo.toml
+	$(BIN)/fcgnn demo/data demo/out participant --config-file docs/demo.toml
 
 test: install-dev
 	$(BIN)/pytest --quiet --numprocesses 2

@@ -7,9 +7,10 @@ import pytest
 import torch
 
 from bids_fcgnn.cli.main import main
+from bids_fcgnn.simulation.scans import write_fmriprep_cohort
 from bids_fcgnn.simulation.series import write_series_cohort
 from tests.scans import Derivatives
-from tests.support import QUICK
+from tests.support import QUICK, quick_fits
 
 # Tests run side by side, one to a core.
 torch.set_num_threads(1)
@@ -56,6 +57,16 @@ def analysed(cohort, tmp_path_factory):
     """The output of a finished command on `cohort`. Tests must not change it."""
     root = tmp_path_factory.mktemp("analysed")
     assert main([str(cohort), str(root), "participant", "--target", "diagnosis", "age", *QUICK, "--nprocs", "1"]) == 0
+    return root
+
+
+@pytest.fixture(scope="session")
+def scanned(tmp_path_factory):
+    """20 simulated people's volumes, and the output of the participant level. Tests must not change them."""
+    root = tmp_path_factory.mktemp("scanned")
+    write_fmriprep_cohort(root / "data", "volume", 20, own_borders=True)
+    with quick_fits():
+        assert main([str(root / "data"), str(root / "out"), "participant", "--no-scores", "--nprocs", "1"]) == 0
     return root
 
 

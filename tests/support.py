@@ -4,15 +4,22 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
+from bids_fcgnn import ArraySurfaces
 from bids_fcgnn.inputs.layouts import discover
 from bids_fcgnn.settings import Signal
 
 QUICK = ("--set", "msgcn.epochs=3", "msgcn.seeds=2")
 RIDGE = ("--model", "ridge", "--no-baselines")
+
+
+def quick_fits():
+    """For tests that need many people's stored signals, and not their best parcellations."""
+    return patch("bids_fcgnn.estimators.parcellation.STEPS_ALONE", 1)
 
 
 def tree(root, files):
@@ -63,8 +70,8 @@ def assert_valid_bids(root):
     assert validated.returncode == 0, validated.stdout + validated.stderr
 
 
-def planted_connectomes(people, sizes=(8, 14), seed=0):
-    """Return Pearson matrices per scale, and the value on which the coupling of their first regions depends."""
+def planted_series(people, sizes=(8, 14), seed=0):
+    """Return series (people, frames, regions) per scale, and the value on which their coupling depends."""
     random = np.random.default_rng(seed)
     truth = random.uniform(-1, 1, people)
     scales = []
@@ -72,5 +79,29 @@ def planted_connectomes(people, sizes=(8, 14), seed=0):
         series = random.standard_normal((people, 120, size))
         series[:, :, 1:4] += truth[:, None, None] * series[:, :, :1]
         series[:, :, 4:] += (1 + truth[:, None, None]) / 2 * random.standard_normal((people, 120, 1))
-        scales.append(np.array([np.corrcoef(one.T) for one in series], dtype=np.float32))
+        scales.append(series)
     return scales, truth
+
+
+def planted_connectomes(people, sizes=(8, 14), seed=0):
+    scales, truth = planted_series(people, sizes, seed)
+    return [np.array([np.corrcoef(one.T) for one in series], dtype=np.float32) for series in scales], truth
+
+
+def small_sphere(vertices):
+    height, angle = 1 - (2 * np.arange(vertices) + 1) / vertices, np.pi * (3 - 5**0.5) * np.arange(vertices)
+    return np.column_stack([np.sqrt(1 - height**2) * np.cos(angle), np.sqrt(1 - height**2) * np.sin(angle), height])
+
+
+def wedges(points, count, turn=0.0):
+    return ((np.arctan2(points[:, 1], points[:, 0]) + turn) % (2 * np.pi) / (2 * np.pi) * count).astype(int)
+
+
+def on_spheres(series, vertices=100, turn=0.0):
+    """Spread region series over two spheres of wedges, which are turned by up to `turn` for each person."""
+    random, points, count = np.random.default_rng(1), small_sphere(vertices), series.shape[2] // 2
+    spread, truth = [], []
+    for own in series:
+        truth.append(wedges(points, count, random.uniform(-turn, turn)) + np.array([[0], [count]]))
+        spread.append(own.T[truth[-1]] + random.standard_normal((2, vertices, len(own))))
+    return ArraySurfaces([points, points], wedges(points, count) + np.array([[0], [count]]), spread), np.array(truth)

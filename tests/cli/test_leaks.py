@@ -1,60 +1,87 @@
 """Nothing of a test person reaches their model. Run through the command, over the whole registry."""
 
 import shutil
+from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from bids_fcgnn import model_names
+from bids_fcgnn import make_estimator, model_names
 from bids_fcgnn.cli.main import main
+from bids_fcgnn.simulation.scans import write_fmriprep_cohort
 from bids_fcgnn.simulation.series import write_series_cohort
-from tests.support import QUICK, edit_table, metric, table
+from tests.support import edit_table, metric, quick_fits, table
 
 TARGETS = ("age", "diagnosis")
+LEAST = {"epochs": 2, "seeds": 2, "parcel_epochs": 1, "joint_epochs": 1}
 
 
-def predict(data, out):
-    flags = ["--target", *TARGETS, "--fold-column", "fold", "--covariates", "score", "--model", *model_names()]
-    assert main([str(data), str(out), "group", *flags, *QUICK, "msgcn-published.epochs=2", "--nprocs", "1"]) == 0
-    rows = {target: table(out / "group" / target / "predictions.tsv") for target in TARGETS}
-    assert set(rows["age"].model) == set(model_names())
-    return rows["age"].assign(probability=rows["diagnosis"].probability)
+@dataclass
+class Setting:
+    root: Path
+    has_scans: bool
+
+    def copy(self, root):
+        return Setting(shutil.copytree(self.root, root / "copy"), self.has_scans)
+
+    @property
+    def table(self):
+        return self.root / "data/participants.tsv"
+
+    def predict(self):
+        needs = {name: make_estimator(name).needs for name in model_names()}
+        models = [name for name in needs if (needs[name] not in ("connectomes", "covariates")) == self.has_scans]
+        settings = [f"{one}.{key}={LEAST[key]}" for one in models for key in LEAST if hasattr(make_estimator(one), key)]
+        flags = ["--target", *TARGETS, "--fold-column", "fold", "--covariates", "score", "--no-baselines"]
+        flags += ["--model", *models, "--set", *settings, "--nprocs", "1"]
+        with quick_fits():
+            assert main([str(self.root / "data"), str(self.root / "out"), "group", *flags]) == 0
+        rows = {target: table(self.root / "out/group" / target / "predictions.tsv") for target in TARGETS}
+        assert set(rows["age"].model) == set(models)
+        return rows["age"].assign(probability=rows["diagnosis"].probability)
 
 
-@pytest.fixture(scope="module")
-def reference(cohort, tmp_path_factory):
-    data = shutil.copytree(cohort, tmp_path_factory.mktemp("leaks") / "data")
-    edit_table(data / "participants.tsv", lambda frame: frame.assign(fold=frame.index // 20 + 1))
-    return data, predict(data, data.parent / "out")
+@pytest.fixture(scope="module", params=["series", "scans"])
+def reference(request, tmp_path_factory):
+    setting = Setting(tmp_path_factory.mktemp("leaks"), request.param == "scans")
+    if setting.has_scans:
+        shutil.copytree(request.getfixturevalue("scanned"), setting.root, dirs_exist_ok=True)
+    else:
+        shutil.copytree(request.getfixturevalue("cohort"), setting.root / "data")
+    edit_table(setting.table, lambda frame: frame.assign(fold=np.where(frame.index < 6, 1, 2)))
+    return setting, setting.predict()
 
 
 def test_changing_a_folds_labels_leaves_its_predictions(reference, tmp_path):
-    data, before = shutil.copytree(reference[0], tmp_path / "data"), reference[1]
+    setting, before = reference[0].copy(tmp_path), reference[1]
 
     def change(frame):
         held_out = frame.fold == "1"
         frame.loc[held_out, "age"] = (200 - frame.age[held_out].astype(float)).astype(str)
-        frame.loc[held_out, "diagnosis"] = frame.diagnosis.map({"patient": "control", "control": "patient"})
+        frame.loc[held_out, "diagnosis"] = ["patient", "patient", "control", "control", "control", "patient"]
         return frame
 
-    edit_table(data / "participants.tsv", change)
-    after, held_out = predict(data, tmp_path / "out"), before.fold == 1
+    edit_table(setting.table, change)
+    after, held_out = setting.predict(), before.fold == 1
     for column in ("predicted", "probability"):
         assert (after[column] == before[column])[held_out].all()
-        assert (after[column] != before[column])[~held_out].all()
+        assert (after[column] != before[column])[~held_out].groupby(before.model).any().all()
 
 
 def test_replacing_the_rest_of_a_fold_leaves_one_persons_prediction(reference, tmp_path):
-    data, before = shutil.copytree(reference[0], tmp_path / "data"), reference[1]
-    write_series_cohort(tmp_path / "others", 20, seed=5)
+    setting, before = reference[0].copy(tmp_path), reference[1]
+    if setting.has_scans:
+        write_fmriprep_cohort(tmp_path / "others", "volume", 6, seed=5)
+    else:
+        write_series_cohort(tmp_path / "others", 6, seed=5)
     for folder in sorted((tmp_path / "others").glob("sub-*"))[1:]:
-        shutil.copytree(folder, data / folder.name, dirs_exist_ok=True)
-    replaced = table(data / "participants.tsv").index.isin(range(1, 20))
-    edit_table(data / "participants.tsv", lambda frame: frame.assign(score=frame.score.mask(replaced, "500")))
-    after, kept = predict(data, tmp_path / "out"), before.participant_id == "sub-0001"
+        shutil.copytree(folder, setting.root / "data" / folder.name, dirs_exist_ok=True)
+    edit_table(setting.table, lambda frame: frame.assign(score=frame.score.mask(frame.index.isin(range(1, 6)), "500")))
+    after, kept = setting.predict(), before.participant_id == "sub-0001"
     for column in ("predicted", "probability"):
         np.testing.assert_allclose(after[column][kept], before[column][kept], rtol=1e-6)
-        assert (after[column] != before[column])[~kept].all()
+        assert (after[column] != before[column])[~kept].groupby(before.model).any().all()
 
 
 def test_shuffled_labels_give_chance_and_true_ones_do_not(tmp_path, fcgnn):

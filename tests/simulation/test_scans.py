@@ -18,8 +18,8 @@ def edges(out, name):
 def test_every_kind_of_file_yields_the_planted_connectome_once_it_is_denoised(tmp_path, fcgnn, kind):
     write_fmriprep_cohort(tmp_path / "in", kind, 1, frames=300)
     planted = np.corrcoef(simulated_run(0, 0, 300)[1].truth[DUMMY_SCANS:].T)[EDGES]
-    fcgnn(tmp_path / "in", tmp_path / "clean", "participant")
-    fcgnn(tmp_path / "in", tmp_path / "raw", "participant", "--denoise-strategy", "none")
+    fcgnn(tmp_path / "in", tmp_path / "clean", "participant", "--no-parcellation")
+    fcgnn(tmp_path / "in", tmp_path / "raw", "participant", "--denoise-strategy", "none", "--no-parcellation")
     assert np.corrcoef(edges(tmp_path / "clean", "sub-0001"), planted)[0, 1] > 0.95
     assert np.abs(edges(tmp_path / "clean", "sub-0001") - planted).mean() < 0.04
     assert np.abs(edges(tmp_path / "raw", "sub-0001") - planted).mean() > 0.3
