@@ -8,14 +8,15 @@ from torch import Tensor
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-OPTIMIZERS = ("adam", "adamw", "sgd")
+OPTIMIZERS = ("adam", "adamw", "layerwise", "sgd")
+BETA1, BETA2 = 0.9, 0.999
 
 
 class Optimizer:
     def __init__(self, kind: str, parameters: Sequence[Tensor], weight_decay: float) -> None:
         self.kind, self.weight_decay = kind, weight_decay
         self.states = [
-            (one, torch.zeros_like(one), torch.zeros_like(one), one.new_zeros((), dtype=torch.float32))
+            (one, torch.zeros_like(one), one.new_zeros(() if kind == "layerwise" else one.shape), one.new_zeros(()))
             for one in parameters
         ]
 
@@ -27,6 +28,9 @@ class Optimizer:
         common: dict[str, Any] = {"lr": rate, "weight_decay": self.weight_decay, "maximize": False}
         if self.kind == "sgd":
             sgd(parameters, gradients, [None] * len(moving), momentum=0, dampening=0, nesterov=False, **common)
+        elif self.kind == "layerwise":
+            for state in moving:
+                self._layerwise(*state, rate)
         else:
             rule: dict[str, Any] = {
                 "beta1": 0.9,
@@ -38,3 +42,15 @@ class Optimizer:
             adam(parameters, gradients, means, squares, [], steps, fused=fused, amsgrad=False, **rule, **common)
         for parameter in parameters:
             parameter.grad = None
+
+    def _layerwise(self, weight: Tensor, mean: Tensor, square: Tensor, step: Tensor, gradient: Tensor, rate: float) -> None:
+        """AdamW with one second moment for the whole tensor.
+
+        Adam gives every weight a step of about one size, so a few edges that matter get no more than the thousands that
+        do not.
+        """
+        step += 1
+        mean.lerp_(gradient, 1 - BETA1)
+        square.lerp_(torch.linalg.vector_norm(gradient).square() / gradient.numel(), 1 - BETA2)
+        size = rate / (1 - BETA1**step) / ((square / (1 - BETA2**step)).sqrt() + 1e-12)
+        weight.mul_(1 - rate * self.weight_decay).addcmul_(mean, size, value=-1)
