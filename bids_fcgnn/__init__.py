@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 __all__ = [
     "ArrayCohort",
     "ArraySurfaces",
+    "Conv4d",
     "MultiHopConv",
     "__version__",
     "make_estimator",
@@ -21,6 +22,7 @@ __all__ = [
 _HOMES = {
     "ArrayCohort": "learning.cohort",
     "ArraySurfaces": "learning.surfaces",
+    "Conv4d": "models.conv4d",
     "MultiHopConv": "models.multihop",
     "make_estimator": "estimators.registry",
     "model_names": "estimators.registry",

@@ -5,11 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from bids_fcgnn.settings import Signal
+from bids_fcgnn.settings import Signal, Voxels
 
 if TYPE_CHECKING:
     import numpy as np
@@ -42,6 +42,12 @@ def counted(cases: Collection[str]) -> str:
     people = len(set(map(person_of, cases)))
     text = "1 person" if people == 1 else f"{people} people"
     return f"{len(cases)} session{'s' * (len(cases) > 1)} of {text}" if any(map(session_of, cases)) else text
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 @dataclass(frozen=True)
@@ -112,6 +118,11 @@ class Dataset:
     def participants(self) -> list[str]:
         return sorted([*self.runs, *self.unselected])
 
+    def only(self, participants: Collection[str]) -> Dataset:
+        runs = {name: self.runs[name] for name in participants if name in self.runs}
+        unselected = {name: self.unselected[name] for name in participants if name in self.unselected}
+        return replace(self, runs=runs, unselected=unselected)
+
     @property
     def atlases(self) -> list[str]:
         return sorted({atlas for runs in self.runs.values() for run in runs for atlas in run.series})
@@ -150,6 +161,17 @@ class VertexSignals:
 
 
 @dataclass(frozen=True)
+class VoxelSignals:
+    """One run on the grid of the voxel models: its kept frames (frames, voxels in the mask), z-scored and quantised."""
+
+    mask: NDArray[np.bool_]
+    series: NDArray[np.int8]
+
+    #: Steps of 1/24 SD add a 7,000th to the variance, and reach to 5.3 SD.
+    UNIT: ClassVar[float] = 1 / 24
+
+
+@dataclass(frozen=True)
 class RunSignals:
     """One run's region series. Each has a row per volume, NaN where the volume is censored."""
 
@@ -166,6 +188,7 @@ class RunSignals:
     #: For a scan, the share of each region that has signal.
     coverage: Mapping[str, NDArray[np.float64]] = field(default_factory=dict)
     vertices: VertexSignals | None = None
+    voxels: VoxelSignals | None = None
 
 
 @dataclass(frozen=True)
@@ -244,6 +267,21 @@ class CortexRecord:
     #: Its frames, less those that denoising took.
     spare_frames: int = 0
     files: tuple[str, ...] = ()
+    content: str | None = None
+    exclusion: str | None = None
+
+
+@dataclass(frozen=True)
+class VoxelRecord:
+    """What is stored beside one person's voxels."""
+
+    participant: str
+    #: The `basis` of their other features, and the key of the volumes, which may be other files than those came from.
+    basis: str
+    sources: str
+    settings: Voxels
+    origin: Origin
+    frames: int = 0
     content: str | None = None
     exclusion: str | None = None
 

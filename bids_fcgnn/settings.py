@@ -28,6 +28,15 @@ class Signal:
 
 
 @dataclass(frozen=True)
+class Voxels:
+    """The settings that shape a person's voxel features. They are stored with those features."""
+
+    voxel_size: float = 3.0
+    smoothing_fwhm: float = 6.0
+    max_frames: int = 400
+
+
+@dataclass(frozen=True)
 class Settings:
     """One command's settings."""
 
@@ -44,6 +53,9 @@ class Settings:
     #: Only the fields of `Signal` that the user gave: the group level takes the others from the features.
     signal: Mapping[str, Any] = field(default_factory=dict)
 
+    #: Likewise, the fields of `Voxels`.
+    voxels: Mapping[str, Any] = field(default_factory=dict)
+
     parcellation_atlas: str | None = None
     no_parcellation: bool = False
 
@@ -55,6 +67,7 @@ class Settings:
     no_baselines: bool = False
     covariates: tuple[str, ...] = ()
     site_column: str | None = None
+    sites: tuple[str, ...] = ()
     family_column: str | None = None
     trained_model: tuple[Path, ...] = ()
     no_scores: bool = False
@@ -63,6 +76,8 @@ class Settings:
 
     cv_folds: int = 5
     cv_repeats: int = 1
+    cv_scheme: str = "kfold"
+    test_fraction: float = 0.2
     fold_column: str | None = None
 
     model_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)

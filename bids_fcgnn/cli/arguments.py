@@ -47,10 +47,13 @@ def _count_or_auto(text: str) -> float | None:
     return None if text.lower() == "auto" else at_least(int, 0)(text)
 
 
-def _share(text: str) -> float:
-    if (value := at_least(float, 0)(text)) > 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a share from 0 to 1")
-    return value
+def within(lowest: float, highest: float) -> Callable[[str], float]:
+    def convert(text: str) -> float:
+        if (value := at_least(float, lowest)(text)) > highest:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a number from {lowest:g} to {highest:g}")
+        return value
+
+    return convert
 
 
 def _matching(pattern: str, wanted: str, prefix: str = "") -> Callable[[str], str]:
@@ -123,10 +126,15 @@ def build_parser() -> Parser:
     )
     add("--max-mean-fd", "MM", "drop a run with more mean motion. Default: 0.55", type=at_least(float, 0, above=True))
     add("--dummy-scans", "N", "first volumes to drop. Default: auto, those that fMRIPrep flagged", type=_count_or_auto)
-    add("--min-coverage", "SHARE", "a region with less of it in the scan is n/a. Default: 0.5", type=_share)
+    add("--min-coverage", "SHARE", "a region with less of it in the scan is n/a. Default: 0.5", type=within(0, 1))
     add("--min-time", "SECONDS", "least scan time left per person. Default: 100", type=at_least(float, 0))
     add("--min-runs", "N", "fewest usable runs per person. Default: 1", type=at_least(int, 1))
     add("--repetition-time", "SECONDS", "only where the files state none", type=at_least(float, 0, above=True))
+
+    add = group("voxel models")
+    add("--voxel-size", "MM", "of their grid. Default: 3", type=within(2, 20))
+    add("--smoothing-fwhm", "MM", "0 is off. Default: 6", type=within(0, 30))
+    add("--max-frames", "N", "the frames stored of each person. Default: 400", type=at_least(int, 1))
 
     add = group("parcellation")
     add("--parcellation-atlas", "NAME-or-PATH", "what each person's parcels start from. Default: Schaefer100")
@@ -141,6 +149,7 @@ def build_parser() -> Parser:
     add("--no-baselines", None, f"do not run {', '.join(BASELINES)} beside the models")
     add("--covariates", "COLUMN...", "for the covariates baseline, besides site and motion")
     add("--site-column", "COLUMN", "or none. Default: site or SITE_ID")
+    add("--sites", "NAME...", "only the people of these sites")
     add("--family-column", "COLUMN", "relatives stay in one fold; or none. Default: Family_ID")
     add("--trained-model", "DIR...", "score people with these models, and train nothing")
     add("--no-scores", None, "stop after the connectomes and parcellations")
@@ -151,6 +160,8 @@ def build_parser() -> Parser:
     add = group("validation")
     add("--cv-folds", "N", "default: 5", type=at_least(int, 2))
     add("--cv-repeats", "N", "default: 1", type=at_least(int, 1))
+    add("--cv-scheme", None, "default: kfold", choices=("kfold", "holdout", "leave-site-out", "within-site"))
+    add("--test-fraction", "SHARE", "the people that holdout tests. Default: 0.2", type=within(0.05, 0.95))
     add("--fold-column", "COLUMN", "take each person's fold from the phenotype table")
 
     add = group("settings")

@@ -12,7 +12,7 @@ from typing import Any
 from bids_fcgnn.cli.arguments import Parser, build_parser
 from bids_fcgnn.errors import UsageError, suggest
 from bids_fcgnn.estimators.registry import check_model_name
-from bids_fcgnn.settings import Settings, Signal, flag_of, is_atlas_path
+from bids_fcgnn.settings import Settings, Signal, Voxels, flag_of, is_atlas_path
 
 _PATHS = ("input_dir", "output_dir", "phenotype", "trained_model", "work_dir", "bids_filter_file")
 _POSITIONAL = ("input_dir", "output_dir", "level")
@@ -35,11 +35,13 @@ def parse_settings(arguments: Sequence[str]) -> Settings:
     for text in (*values.get("set", ()), *given.get("set", ())):
         model, key, value = _assignment(text)
         models.setdefault(model, {})[key] = value
-    if given.keys() & {"cv_folds", "cv_repeats"}:
+    if given.keys() & {"cv_folds", "cv_repeats", "cv_scheme"}:
         values.pop("fold_column", None)
     if "fold_column" in given:
         values.pop("cv_repeats", None)
+        values.pop("cv_scheme", None)
     values |= given
+    _check_scheme(values, given)
     if "fold_column" in values and (values.get("cv_repeats", 1) > 1 or "cv_folds" in given):
         raise UsageError("--fold-column gives the folds, so --cv-folds and --cv-repeats cannot go with it.")
     values["model"] = [check_model_name(name) for name in values.get("model", ())]
@@ -49,8 +51,22 @@ def parse_settings(arguments: Sequence[str]) -> Settings:
             values[name] = sorted(values[name])
     values = {name: tuple(dict.fromkeys(one)) if isinstance(one, list) else one for name, one in values.items()}
     signal = {field.name: values[field.name] for field in fields(Signal) if field.name in values}
+    voxels = {field.name: values[field.name] for field in fields(Voxels) if field.name in values}
     known = {field.name: values[field.name] for field in fields(Settings) if field.name in values}
-    return Settings(**known, signal=signal, model_settings=models)
+    return Settings(**known, signal=signal, voxels=voxels, model_settings=models)
+
+
+def _check_scheme(values: Mapping[str, Any], given: Mapping[str, Any]) -> None:
+    """A config file that a command left behind lists every default, so only typed flags can be idle."""
+    scheme = values.get("cv_scheme", "kfold")
+    idle = {
+        "fold_column": scheme != "kfold" and "fold_column" in values,
+        "cv_folds": scheme in ("holdout", "leave-site-out") and "cv_folds" in given,
+        "cv_repeats": scheme == "leave-site-out" and values.get("cv_repeats", 1) > 1,
+        "test_fraction": scheme != "holdout" and "test_fraction" in given,
+    }
+    for name in (name for name, is_idle in idle.items() if is_idle):
+        raise UsageError(f"{flag_of(name)} does not go with --cv-scheme {scheme}. Leave one out.")
 
 
 def _absolute(values: dict[str, Any], base: Path) -> dict[str, Any]:
@@ -131,8 +147,8 @@ def config_text(settings: Settings, recipes: Mapping[str, Mapping[str, Any]]) ->
     """Write all the settings so that --config-file repeats the command. It does not repeat --overwrite."""
     import tomli_w
 
-    values = asdict(settings) | dict(settings.signal)
-    left_out = {*_POSITIONAL, "signal", "model_settings", "overwrite", "verbose", "quiet", "dry_run"}
+    values = asdict(settings) | dict(settings.signal) | dict(settings.voxels)
+    left_out = {*_POSITIONAL, "signal", "voxels", "model_settings", "overwrite", "verbose", "quiet", "dry_run"}
     left_out |= {"atlas_files", "bids_filter"}
     values["atlas"] = tuple(settings.atlas_files.get(name, [name])[0] for name in settings.atlas)
     flags = {

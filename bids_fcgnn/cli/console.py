@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from bids_fcgnn.outputs.files import writing
+from bids_fcgnn.records import duration
 
 log = logging.getLogger("bids_fcgnn")
 
@@ -104,9 +105,3 @@ class _Estimate:
         if elapsed < 2 or share - before < 0.02 * max(0.01, 1 - elapsed / 120):
             return ""
         return f"about {duration(elapsed * (1 - share) / (share - before))} left"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"

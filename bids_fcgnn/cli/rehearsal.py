@@ -21,6 +21,8 @@ def rehearsal(plan: Plan) -> str:
         lines.append(
             f"Parcels:  from {parcels.source.name}, {'by a trained model' if parcels.trained else 'fitted alone'}"
         )
+    if plan.voxels:
+        lines.append(f"Voxels:   {plan.voxels.dataset.origin}, on a {plan.voxels.settings.voxel_size:g} mm grid")
     lines.append(f"Features: {counted(todo)} to do, of {counted(found.participants)}")
     lines.append(f"Scores:   {_scores(plan)}")
     if todo and found.atlases.unavailable:

@@ -86,6 +86,10 @@ class DualMultiHopGCN(Parcellator, RegionGCN):
     def relative_cost(self) -> float:
         return float(self._stage_costs.sum())
 
+    def memory_gb(self, cohort: Cohort) -> float:
+        """One person's vertices, over an hour of frames."""
+        return 0.6
+
     def _network(self, regions: Sequence[int], outputs: int) -> ScoreNetwork:
         [nodes], [hops] = regions, self._hops(1)
         encoder = ScaleEncoder(nodes, hops, self.widths, self.node_weights, self._rank(nodes), self.readout_width)

@@ -25,12 +25,22 @@ class PearsonRidge(Estimator):
         fitted, scales = fit_edges(cohort, self._shrinkage, self._device)
         flat = [edges.flatten(1) for edges in scales]
         kernel = torch.stack([(edges @ edges.T).double() for edges in flat]).sum(dim=0)
-        solution = solve_ridge(kernel.cpu().numpy(), labels.standardised, cohort.families)
-        dual = torch.tensor(solution.dual, dtype=torch.float32, device=self._device)
+        solution, held_out = self._solve(kernel.cpu().numpy(), labels, cohort.families)
+        dual = torch.tensor(solution, dtype=torch.float32, device=self._device)
         state = fitted | {f"weights.{scale}": (dual.T @ edges).cpu().numpy() for scale, edges in enumerate(flat)}
-        if labels.classes is not None:
-            state |= prefixed("calibration", fit_calibration(solution.held_out, labels))
+        if self._is_calibrated(labels):
+            state |= prefixed("calibration", fit_calibration(held_out, labels))
         return state
+
+    def _is_calibrated(self, labels: Labels) -> bool:
+        return labels.classes is not None
+
+    def _solve(
+        self, kernel: NDArray[np.float64], labels: Labels, families: NDArray[np.intp]
+    ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Return each person's dual weights, and their scores from a fit without their family."""
+        solution = solve_ridge(kernel, labels.standardised, families)
+        return solution.dual, solution.held_out
 
     def _outputs(self, cohort: Cohort) -> NDArray[np.float64]:
         scores = [

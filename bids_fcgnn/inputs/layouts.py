@@ -70,8 +70,13 @@ def discover(
 ) -> Dataset | None:
     """Return the selected runs of these people (or of all), or None if INPUT has no scan of theirs."""
     wishes = wishes or Wishes()
+
+    def find(layout: str, people: Sequence[str]) -> list[Candidate]:
+        files = LAYOUTS[layout].find(root, people)
+        return [one for one in files if not wishes.volumes or (one.is_scan and one.content == "volume")]
+
     with reading(root):
-        found = {name: files for name in _tried(input_type) if (files := LAYOUTS[name].find(root, participants))}
+        found = {name: files for name in _tried(input_type) if (files := find(name, participants))}
         if len(found) > 1:
             raise UsageError(f"{root} holds several layouts: {listing(found)}. Choose one with --input-type.")
         if not found:
@@ -80,7 +85,7 @@ def discover(
         layout, asked = LAYOUTS[name], {one.participant for one in own}
         folders = layout.people(root)
         deciding = {folders[index * len(folders) // DECIDING_PEOPLE] for index in range(DECIDING_PEOPLE) if folders}
-        others = layout.find(root, sorted(deciding - asked)) if participants and deciding - asked else []
+        others = find(name, sorted(deciding - asked)) if participants and deciding - asked else []
     selection = select(_of_one_kind([*own, *others], wishes), signal, wishes, deciding)
     runs = {
         case: own

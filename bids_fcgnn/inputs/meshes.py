@@ -2,7 +2,6 @@
 
 from functools import cache
 from importlib.util import find_spec
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +15,7 @@ from bids_fcgnn.errors import UsageError
 from bids_fcgnn.graphs.mesh import Sphere
 from bids_fcgnn.inputs import templates
 from bids_fcgnn.inputs.geometry import HEMISPHERES, Grid, decoding
+from bids_fcgnn.inputs.regridding import trilinear
 from bids_fcgnn.inputs.spaces import FSAVERAGE4, FSAVERAGE5
 from bids_fcgnn.records import Mesh
 
@@ -88,10 +88,4 @@ def mni_coordinates() -> NDArray[np.float64]:
 
 def cortex_sampler(grid: Grid) -> csr_array:
     """Return the trilinear weights (fsaverage5's vertices, voxels) that sample an MNI volume on the cortex."""
-    inverse = np.linalg.inv(grid.affine)
-    places = mni_coordinates() @ inverse[:3, :3].T + inverse[:3, 3]
-    corners = np.floor(places).astype(np.intp)[:, None] + np.array(list(product((0, 1), repeat=3)))
-    weights = (1 - np.abs(places[:, None] - corners)).prod(axis=2).astype(np.float32)
-    inside = ((corners >= 0) & (corners < grid.shape)).all(axis=2) & (weights > 0)
-    voxels = np.ravel_multi_index(corners[inside].T, grid.shape, order="F")
-    return csr_array((weights[inside], (np.nonzero(inside)[0], voxels)), shape=(len(places), np.prod(grid.shape)))
+    return trilinear(mni_coordinates(), grid)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -11,17 +12,18 @@ from scipy.sparse import csr_array, vstack
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.inputs.atlas_files import Atlas
 from bids_fcgnn.inputs.cifti import open_cifti
-from bids_fcgnn.inputs.geometry import HEMISPHERES, REMEDY, Geometry, Scan
+from bids_fcgnn.inputs.geometry import HEMISPHERES, REMEDY, Geometry, Grid, Scan
 from bids_fcgnn.inputs.gifti import open_surfaces
 from bids_fcgnn.inputs.meshes import cortex_sampler
 from bids_fcgnn.inputs.nifti import open_volume, read_volume
 from bids_fcgnn.inputs.placement import place, resample
+from bids_fcgnn.inputs.regridding import regridder
 from bids_fcgnn.inputs.spaces import FSAVERAGE5, mesh_of
 from bids_fcgnn.records import Mesh, VertexSignals
 from bids_fcgnn.timeseries.reduction import membership
 
-# A vertex is dead when the live voxels around it hold less of its weight than this.
-LEAST_VERTEX_WEIGHT = 0.1
+# A vertex or a new voxel is dead when the live voxels around it hold less of its weight than this.
+LEAST_VERTEX_WEIGHT, LEAST_VOXEL_WEIGHT = 0.1, 0.25
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,8 @@ class Extraction:
     series: Mapping[str, NDArray[np.float64]]
     coverage: Mapping[str, NDArray[np.float64]]
     vertices: VertexSignals | None
+    #: (frames, voxels), and where on the grid those are.
+    voxels: tuple[NDArray[np.float32], NDArray[np.bool_]] | None
 
 
 def open_scan(files: Mapping[str, Path], space: str | None) -> Scan:
@@ -47,33 +51,47 @@ def open_scan(files: Mapping[str, Path], space: str | None) -> Scan:
 
 
 def extract(
-    scan: Scan, space: str | None, atlases: Mapping[str, Atlas], mask: Path | None = None, vertices: bool = False
+    scan: Scan,
+    space: str | None,
+    atlases: Mapping[str, Atlas],
+    mask: Path | None = None,
+    vertices: bool = False,
+    grid: Grid | None = None,
 ) -> Extraction:
-    """With `vertices`, also return each vertex of the scan's own mesh, or for a volume those of fsaverage5."""
+    """With `vertices`, also return each vertex of the scan's own mesh, or for a volume those of fsaverage5.
+
+    With `grid`, also return a volume's voxels on it.
+    """
     geometry, mesh = scan.geometry, mesh_of(space)
+    inside = _read_mask(mask, geometry) if mask else np.ones(geometry.points, bool)
     placements = {name: place(atlas, geometry, mesh) for name, atlas in atlases.items()}
     parts = [membership(one.labels, len(one.sizes)) for one in placements.values()]
-    operator = vstack([*parts, *([_vertex_operator(geometry, mesh)] if vertices else [])], format="csr")
-    if mask:
-        operator.data *= _read_mask(mask, geometry)[operator.indices]
-        operator.eliminate_zeros()
+    parts += [_vertex_operator(geometry, mesh)] if vertices else []
+    if grid and geometry.grid:
+        weights = regridder(geometry.grid, grid)
+        places = weights @ inside.astype(np.float32) >= LEAST_VOXEL_WEIGHT
+        parts.append(weights[np.flatnonzero(places)])
+    operator = vstack(parts, format="csr")
+    operator.data *= inside[operator.indices]
+    operator.eliminate_zeros()
     reduced = scan.reduce(operator)
     if not reduced.weights.any():
         raise DataError(
             f"{scan.path} has no signal in any region: it is all zeros, constant or NaN, or it is not in {space} as its"
             f" name says. {REMEDY}"
         )
-    series, coverage, start = {}, {}, 0
+    outputs = (slice(*ends) for ends in pairwise(accumulate((one.shape[0] for one in parts), initial=0)))
+    series, coverage = {}, {}
     for name, placement in placements.items():
-        outputs = slice(start, start := start + len(placement.sizes))
-        series[name], coverage[name] = reduced.means(outputs), reduced.weights[outputs] / placement.sizes.clip(min=1e-9)
-    if not vertices:
-        return Extraction(series, coverage, None)
-    signals = reduced.changes[:, start:]
-    signals += np.where(reduced.weights[start:] >= LEAST_VERTEX_WEIGHT, reduced.baseline[start:], np.nan).astype(
-        np.float32
+        own = next(outputs)
+        series[name], coverage[name] = reduced.means(own), reduced.weights[own] / placement.sizes.clip(min=1e-9)
+    surface = reduced.take(next(outputs), LEAST_VERTEX_WEIGHT) if vertices else None
+    return Extraction(
+        series,
+        coverage,
+        None if surface is None else VertexSignals(mesh or FSAVERAGE5, surface, approximate=mesh is None),
+        (reduced.take(next(outputs), LEAST_VOXEL_WEIGHT), places.reshape(grid.shape)) if grid else None,
     )
-    return Extraction(series, coverage, VertexSignals(mesh or FSAVERAGE5, signals, approximate=mesh is None))
 
 
 def _vertex_operator(geometry: Geometry, mesh: Mesh | None) -> csr_array:

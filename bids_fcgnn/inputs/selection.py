@@ -26,6 +26,8 @@ class Wishes:
     space: str | None = None
     atlases: Sequence[str] = ()
     atlas_files: AtlasFiles = field(default_factory=dict)
+    #: Whether only volumes will do.
+    volumes: bool = False
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.learning.surfaces import ArraySurfaces, Surfaces
+from bids_fcgnn.learning.volumes import ArrayVolumes, Volumes
 
 T = TypeVar("T")
 
@@ -40,6 +41,10 @@ class Cohort(Protocol):
     def surfaces(self) -> Surfaces | None:
         """Their signals on the cortex, if they have any."""
 
+    @property
+    def volumes(self) -> Volumes | None:
+        """Their voxels, if they have any."""
+
     def __len__(self) -> int: ...
 
     def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
@@ -65,7 +70,8 @@ class ArrayCohort:
     """A cohort held in memory. It can be indexed like an array, so scikit-learn can split it.
 
     `connectomes` is one array (people, regions, regions) of Pearson matrices, or a list with one per scale.
-    `dmhgcn` reads `surfaces` alone.
+    `dmhgcn` reads `surfaces` alone. The voxel models read `volumes`: for each person an array (x, y, z, frames), with
+    each voxel z-scored over time, which may be memory-mapped.
     """
 
     def __init__(
@@ -74,6 +80,7 @@ class ArrayCohort:
         covariates: Mapping[str, ArrayLike] | None = None,
         families: ArrayLike | None = None,
         surfaces: ArraySurfaces | None = None,
+        volumes: Sequence[NDArray[Any]] | None = None,
     ) -> None:
         several = isinstance(connectomes, list | tuple) and all(np.ndim(one) == 3 for one in connectomes[:1])
         scales: Any = connectomes if several else [connectomes]
@@ -81,18 +88,16 @@ class ArrayCohort:
         if any(scale.ndim != 3 or scale.shape[1] != scale.shape[2] for scale in self._scales):
             shapes = [scale.shape for scale in self._scales]
             raise DataError(f"Connectomes must have the shape (people, regions, regions), not {shapes}.")
-        self.surfaces = surfaces
-        self._parts: list[Any] = [*self._scales, *([] if surfaces is None else [surfaces])]
+        self.surfaces, self.volumes = surfaces, None if volumes is None else ArrayVolumes(volumes)
+        self._parts: list[Any] = [one for one in (*self._scales, surfaces, self.volumes) if one is not None]
         if not self._parts:
-            raise DataError("A cohort needs connectomes or surfaces.")
+            raise DataError("A cohort needs connectomes, surfaces or volumes.")
         self.regions = tuple(scale.shape[1] for scale in self._scales)
         self.covariates = {name: np.asarray(values) for name, values in (covariates or {}).items()}
         self.families = np.arange(len(self)) if families is None else np.asarray(families)
         self.derived: dict[Hashable, Any] = {}
         if any(len(part) != len(self) for part in (*self._parts, *self.covariates.values(), self.families)):
-            raise DataError(
-                "Every scale, every covariate, the surfaces and the families must have one entry per person."
-            )
+            raise DataError("Every part of a cohort must have one entry per person.")
 
     def __len__(self) -> int:
         return len(self._parts[0])
@@ -104,7 +109,9 @@ class ArrayCohort:
     def __getitem__(self, people: Any) -> "ArrayCohort":
         covariates = {name: values[people] for name, values in self.covariates.items()}
         surfaces = None if self.surfaces is None else self.surfaces[people]
-        return ArrayCohort([scale[people] for scale in self._scales], covariates, self.families[people], surfaces)
+        volumes = None if self.volumes is None else self.volumes.chosen(people)
+        scales = [scale[people] for scale in self._scales]
+        return ArrayCohort(scales, covariates, self.families[people], surfaces, volumes)
 
     def connectomes(self, scale: int, people: range) -> NDArray[np.float32]:
         return self._scales[scale][people.start : people.stop]

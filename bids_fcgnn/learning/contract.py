@@ -47,7 +47,7 @@ class Estimator(BaseEstimator, ABC):
     device: str = "cpu"
     random_state: int = 0
 
-    #: What it reads of a cohort: "connectomes", "covariates" or "surfaces".
+    #: What it reads of a cohort: "connectomes", "covariates", "surfaces" or "volumes".
     needs: ClassVar[str] = "connectomes"
 
     @abstractmethod
@@ -75,6 +75,19 @@ class Estimator(BaseEstimator, ABC):
     def relative_cost(self) -> float:
         """Roughly, how many passes over the connectomes a fit takes. It weighs the progress bar."""
         return 1.0
+
+    @property
+    def fewest_frames(self) -> int:
+        """The frames of `volumes` without which it cannot use a person."""
+        return 0
+
+    def training_seconds(self, cohort: Cohort) -> float | None:
+        """How long `fit` will take here, from a measured step. Only models that can take hours measure it."""
+        return None
+
+    def memory_gb(self, cohort: Cohort) -> float:
+        """Roughly, what a fit holds at once: for most models, two copies of the connectomes."""
+        return 2 * len(cohort) * sum(4 * count**2 for count in cohort.regions) / 2**30
 
     def fit(self, X: Cohort | ArrayLike, y: ArrayLike, progress: Progress | None = None) -> Self:
         """Fit on a cohort, or on connectomes as `ArrayCohort` takes them. `progress` is told the share done."""
@@ -126,7 +139,7 @@ class Estimator(BaseEstimator, ABC):
         return np.asarray(softmax(self._checked_outputs(X), axis=1)[:, self.state_["class_columns"]])
 
     def by_products(self, cohort: Cohort) -> State:
-        """What else it finds for these people, besides their scores. Each array has a row per person."""
+        """What else it finds for these people, besides their scores."""
         return {}
 
     def _checked_outputs(self, X: Cohort | ArrayLike) -> NDArray[np.float64]:

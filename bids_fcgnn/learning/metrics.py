@@ -3,7 +3,7 @@
 Every metric takes a matrix of weights (resamples, people), so that all resamples are computed at once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,7 @@ class Predictions:
 
     Regression: `observed` is (people,) and `values` is (repeats, people, 1). Classification: `observed`
     holds class indices and `values` the probabilities (repeats, people, classes). `folds` is (repeats, people).
+    Values are NaN where a repeat did not test a person.
     """
 
     observed: NDArray[Any]
@@ -38,10 +39,18 @@ class Predictions:
     def __getitem__(self, people: NDArray[Any]) -> "Predictions":
         return Predictions(self.observed[people], self.values[:, people], self.folds[:, people], self.positive)
 
+    def repeats(self) -> Iterator[tuple[Floats, NDArray[Any], NDArray[np.bool_]]]:
+        """Yield each repeat's values and folds, and whom it tested."""
+        for values, folds in zip(self.values, self.folds, strict=True):
+            if (tested := np.isfinite(values[:, 0])).any():
+                yield values, folds, tested
+
     @property
     def pooled(self) -> bool:
         """Whether some fold is too small, or lacks a class, to be measured by itself."""
-        tests = [self.observed[folds == fold] for folds in self.folds for fold in np.unique(folds)]
+        tests = [
+            self.observed[folds == fold] for _, folds, tested in self.repeats() for fold in np.unique(folds[tested])
+        ]
         return any(len(test) < SMALLEST_FOLD or len(np.unique(test)) < max(2, self.classes) for test in tests)
 
 
@@ -58,8 +67,8 @@ def resampled_metrics(predictions: Predictions, weights: Floats) -> dict[str, Fl
     parts = []
     pooled = predictions.pooled
     with np.errstate(invalid="ignore", divide="ignore"):
-        for values, folds in zip(predictions.values, predictions.folds, strict=True):
-            tests = [np.ones(len(folds), bool)] if pooled else [folds == fold for fold in np.unique(folds)]
+        for values, folds, tested in predictions.repeats():
+            tests = [tested] if pooled else [folds == fold for fold in np.unique(folds[tested])]
             for test in tests:
                 arguments = predictions.observed[test], values[test], weights[:, test]
                 parts.append(
@@ -86,8 +95,9 @@ def resampled_within_site(predictions: Predictions, sites: NDArray[Any], weights
     """
     parts = []
     with np.errstate(invalid="ignore", divide="ignore"):
-        for values, folds in zip(predictions.values, predictions.folds, strict=True):
-            cells = [(sites == site) & (folds == fold) for site, fold in sorted(set(zip(sites, folds, strict=True)))]
+        for values, folds, tested in predictions.repeats():
+            held = sorted(set(zip(sites[tested], folds[tested], strict=True)))
+            cells = [(sites == site) & (folds == fold) for site, fold in held]
             by_cell = [(predictions.observed[cell], values[cell], weights[:, cell]) for cell in cells]
             for label in range(predictions.classes):
                 wins, pairs = np.sum([_ranked(seen == label, own[:, label], w) for seen, own, w in by_cell], axis=0)
@@ -98,7 +108,7 @@ def resampled_within_site(predictions: Predictions, sites: NDArray[Any], weights
     return "auc" if predictions.classes else "r", defined_mean(parts)
 
 
-def defined_mean(parts: Sequence[Floats]) -> Floats:
+def defined_mean(parts: Sequence[Floats] | Floats) -> Floats:
     """Average figures over the parts in which they are defined."""
     defined = np.isfinite(parts)
     with np.errstate(invalid="ignore"):

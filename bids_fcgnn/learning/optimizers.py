@@ -33,8 +33,8 @@ class Optimizer:
                 self._layerwise(*state, rate)
         else:
             rule: dict[str, Any] = {
-                "beta1": 0.9,
-                "beta2": 0.999,
+                "beta1": BETA1,
+                "beta2": BETA2,
                 "eps": 1e-8,
                 "decoupled_weight_decay": self.kind == "adamw",
             }
@@ -43,7 +43,9 @@ class Optimizer:
         for parameter in parameters:
             parameter.grad = None
 
-    def _layerwise(self, weight: Tensor, mean: Tensor, square: Tensor, step: Tensor, gradient: Tensor, rate: float) -> None:
+    def _layerwise(
+        self, weight: Tensor, mean: Tensor, square: Tensor, step: Tensor, gradient: Tensor, rate: float
+    ) -> None:
         """AdamW with one second moment for the whole tensor.
 
         Adam gives every weight a step of about one size, so a few edges that matter get no more than the thousands that

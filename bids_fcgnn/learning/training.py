@@ -1,9 +1,10 @@
 """The one training loop."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,6 +12,7 @@ from torch import Tensor, nn
 from bids_fcgnn.learning.contract import Estimator, Progress, State
 from bids_fcgnn.learning.optimizers import OPTIMIZERS, Optimizer
 
+T = TypeVar("T")
 N = TypeVar("N", bound=nn.Module)
 
 
@@ -54,14 +56,16 @@ class NeuralEstimator(Estimator):
     def _train(
         self,
         network: nn.Module,
-        batch_loss: Callable[[Tensor], Iterable[Tensor]],
+        batch_loss: Callable[[Any], Iterable[Tensor]],
         people: Tensor,
         generator: torch.Generator,
         progress: Progress,
+        load: Callable[[Tensor], Any] | None = None,
     ) -> None:
         """Minimise `batch_loss` over shuffled batches of the indices in `people`.
 
         It yields the terms of a batch's loss. Each is differentiated at once, so only one is ever held in memory.
+        With `load`, it is given what that returns for a batch, which is read while the batch before is computed.
         """
         parameters = list(network.parameters())
         optimizer = Optimizer(self.optimizer, parameters, self.weight_decay)
@@ -73,8 +77,11 @@ class NeuralEstimator(Estimator):
         network.train()
         step = 0
         for epoch in range(self.epochs):
-            shuffled = people[torch.randperm(len(people), generator=generator)].to(self._device)
-            for batch in shuffled.tensor_split(batches):
+            shuffled = people[torch.randperm(len(people), generator=generator)]
+            inputs = (
+                ahead(load, shuffled.tensor_split(batches)) if load else shuffled.to(self._device).tensor_split(batches)
+            )
+            for batch in inputs:
                 step += 1
                 for term in batch_loss(batch):
                     torch.autograd.backward(term)
@@ -86,6 +93,18 @@ class NeuralEstimator(Estimator):
         for average, parameter in zip(averages, parameters, strict=True):
             parameter.detach().copy_(average)
         network.eval()
+
+
+def ahead(load: Callable[[Any], T], items: Iterable[Any]) -> Iterator[T]:
+    """Load each item, in order, in a thread that is one item ahead."""
+    with ThreadPoolExecutor(1) as loader:
+        waiting = None
+        for item in items:
+            ready, waiting = waiting, loader.submit(load, item)
+            if ready:
+                yield ready.result()
+        if waiting:
+            yield waiting.result()
 
 
 def weights_of(network: nn.Module) -> State:

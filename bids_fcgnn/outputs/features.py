@@ -13,6 +13,7 @@ from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pa
 from bids_fcgnn.outputs.cortex import StoredSurfaces, is_own
 from bids_fcgnn.outputs.files import remove, write_bytes
 from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.outputs.voxels import StoredVolumes
 from bids_fcgnn.records import FeatureRecord, Origin, RunRecord
 from bids_fcgnn.settings import Signal
 
@@ -88,6 +89,10 @@ class StoredCohort:
     @property
     def surfaces(self) -> StoredSurfaces:
         return StoredSurfaces(self.tree, self.participants)
+
+    @property
+    def volumes(self) -> StoredVolumes:
+        return StoredVolumes(self.tree, self.participants)
 
     def __len__(self) -> int:
         return len(self.participants)

@@ -50,6 +50,12 @@ class OutputTree:
         parts = [f"{key}-{named[key]}" for key in ("hemi", "space", "cohort", "atlas", "res", "den") if named.get(key)]
         return self.folder(participant) / "anat" / f"{'_'.join([participant, *parts])}{INDIVIDUAL}_{ending}"
 
+    def voxels(self, participant: str) -> Path:
+        return self.folder(participant) / "features" / f"{participant}_voxels.safetensors"
+
+    def saliency(self, analysis: str, model: str) -> Path:
+        return self.group(analysis) / f"{model}_saliency.nii.gz"
+
     def cortex(self, participant: str) -> Path:
         return self.folder(participant) / "features" / f"{participant}_cortex.safetensors"
 

@@ -17,6 +17,7 @@ from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, re
 from bids_fcgnn.outputs.features import Scale
 from bids_fcgnn.outputs.files import write_json
 from bids_fcgnn.records import Origin, Target
+from bids_fcgnn.settings import Voxels
 
 FORMAT_VERSION = 1
 MODEL_FILE = "model.json"
@@ -55,6 +56,10 @@ class TrainedModel:
     folds: tuple[FoldModel, ...]
     #: The group atlas of a model that draws parcellations.
     prior: Scale | None = None
+    #: How the features of a voxel model were made. Its `origin` is that of the volumes.
+    voxels: Voxels | None = None
+    #: The marks of the people whom every fold model was trained on, as in a holdout.
+    never_held_out: tuple[str, ...] = ()
 
     def unseen_folds(self, marks: Set[str]) -> tuple[int, ...]:
         """Return the fold models that saw no one with these marks."""
@@ -70,7 +75,7 @@ class TrainedModel:
 
     @cached_property
     def _trained_on(self) -> set[str]:
-        return set().union(*self._held_out)
+        return set(self.never_held_out).union(*self._held_out)
 
 
 def file_digest(path: Path) -> str:
@@ -117,6 +122,8 @@ def read_model(folder: Path) -> TrainedModel:
             "target": Target(**content["target"] | {"classes": tuple(content["target"]["classes"])}),
             "scales": tuple(map(_scale, content["scales"])),
             "prior": content["prior"] and _scale(content["prior"]),
+            "voxels": content["voxels"] and Voxels(**content["voxels"]),
+            "never_held_out": tuple(content["never_held_out"]),
             "origin": Origin(**content["origin"]),
             "repetition_times": tuple(content["repetition_times"]),
             "folds": tuple(FoldModel(**fold | {"held_out": tuple(fold["held_out"])}) for fold in content["folds"]),

@@ -10,8 +10,16 @@ from bids_fcgnn.inputs.description import SIMULATOR
 from bids_fcgnn.outputs.files import write_bytes, write_json, write_table, writing
 from bids_fcgnn.simulation.cohort import PLANTED, Person
 
+COUPLINGS = (
+    "These columns of participants.tsv are planted in the coupling of two networks:\n"
+    + "".join(f"  {column}: {' and '.join(pair)}\n" for column, pair in PLANTED.items())
+    + "The column local is planted in the coupling of ten pairs of neighbouring regions.\n"
+    "Where people have borders of their own, those are in truth/.\n"
+    "The columns noise and sex are related to nothing.\n"
+)
 
-def start_dataset(root: Path, kind: str, people: int, seed: int) -> None:
+
+def start_dataset(root: Path, kind: str, people: int, seed: int, planted: str = COUPLINGS) -> None:
     """Describe the dataset. A folder in use is refused, unless it holds this very cohort."""
     description = {
         "Name": f"Simulated {kind} cohort, seed {seed}",
@@ -25,14 +33,7 @@ def start_dataset(root: Path, kind: str, people: int, seed: int) -> None:
         if in_use and not (path.is_file() and path.read_bytes().strip() == json.dumps(description, indent=2).encode()):
             raise UsageError(f"{root} is not empty. Give a new folder.")
     write_json(path, description)
-    planted = "".join(f"  {column}: {' and '.join(pair)}\n" for column, pair in PLANTED.items())
-    text = (
-        "Simulated data, made by fcgnn-data. No real person is in it.\n\n"
-        f"These columns of participants.tsv are planted in the coupling of two networks:\n{planted}"
-        "The column local is planted in the coupling of ten pairs of neighbouring regions.\n"
-        "Where people have borders of their own, those are in truth/.\n"
-        "The columns noise and sex are related to nothing.\n"
-    )
+    text = f"Simulated data, made by fcgnn-data. No real person is in it.\n\n{planted}"
     write_bytes(root / "README", text.encode())
 
 

@@ -14,15 +14,15 @@ from bids_fcgnn.errors import DataError, UsageError, listing
 from bids_fcgnn.inputs.phenotypes import Phenotypes
 from bids_fcgnn.inputs.tables import plain_name
 from bids_fcgnn.inputs.targets import Observations
-from bids_fcgnn.inputs.values import as_categories
-from bids_fcgnn.learning.folds import assign_folds, first_seen_codes, quantile_strata
+from bids_fcgnn.inputs.values import as_categories, category_key
+from bids_fcgnn.learning.folds import first_seen_codes
 from bids_fcgnn.outputs.group import AnalysisRecord, read_analysis_record
 from bids_fcgnn.outputs.names import OutputTree, analysis_name
 from bids_fcgnn.records import Target, counted, person_of
 from bids_fcgnn.settings import Settings, flag_of, shown
 from bids_fcgnn.steps.background import SITE, Background
+from bids_fcgnn.steps.schemes import BY_SITE, FEWEST_PEOPLE, UNTESTED, draw_folds, too_small
 
-FEWEST_PEOPLE = 20
 FEW_PEOPLE = 100
 
 
@@ -42,14 +42,32 @@ class Analysis:
     validation: str
     exclusions: Mapping[str, str]
     warnings: tuple[str, ...]
+    scheme: str
 
     def splits(self) -> list[tuple[int, str]]:
         """Every (repeat, fold). Repeats count from 1."""
         by_repeat = enumerate(self.folds.tolist(), start=1)
-        return [(repeat, fold) for repeat, folds in by_repeat for fold in sorted(set(folds), key=lambda f: (len(f), f))]
+        return [
+            (repeat, fold)
+            for repeat, folds in by_repeat
+            for fold in sorted(set(folds) - {UNTESTED}, key=lambda f: (len(f), f))
+        ]
 
     def held_out(self, repeat: int, fold: str) -> NDArray[np.bool_]:
         return np.asarray(self.folds[repeat - 1] == fold)
+
+    def training(self, repeat: int, fold: str) -> NDArray[np.bool_]:
+        """Everyone else, or else of the same site. A test person's relative at another site is left out too."""
+        held_out = self.held_out(repeat, fold)
+        others = ~np.isin(self.families, self.families[held_out]) if self.scheme in BY_SITE else ~held_out
+        if self.scheme != "within-site":
+            return others
+        sites = self.background.sites(self.participants)
+        return np.asarray(others & (sites == sites[held_out][0]))
+
+    @property
+    def tested(self) -> NDArray[np.bool_]:
+        return np.asarray((self.folds != UNTESTED).any(axis=0))
 
     def without(self, reasons: Mapping[str, str]) -> "Analysis":
         """Leave out people whom some model cannot use. The others keep their folds."""
@@ -58,7 +76,7 @@ class Analysis:
         kept = np.array([name not in reasons for name in self.participants])
         names, exclusions = tuple(compress(self.participants, kept)), {**self.exclusions, **reasons}
         values = [self.target.classes[one] if self.target.classes else one for one in self.observed[kept].tolist()]
-        _check_size(self.target, names, values, len(set(self.folds[0])), exclusions)
+        _check_size(self.target, names, values, 2, exclusions)
         warning = f"Every model leaves out the {counted(reasons)} whom one cannot use: see exclusions.tsv."
         analysis = replace(
             self,
@@ -91,23 +109,41 @@ def design_analysis(
             exclusions[name] = f"no value of {column}" if name in phenotypes.matched else "not in the phenotype table"
         elif given_folds is not None and name not in given_folds:
             exclusions[name] = f"no value of {settings.fold_column}"
+    skipped = {}
+    if settings.cv_scheme in BY_SITE:
+        exclusions |= (
+            skipped := _off_site(settings, observations, background, sorted(scans.keys() - exclusions.keys()))
+        )
     participants = tuple(sorted(scans.keys() - exclusions.keys()))
     values = [observations.values[name] for name in participants]
     count = settings.cv_folds if given_folds is None else len({given_folds[name] for name in participants})
-    _check_size(target, participants, values, count, exclusions)
+    _check_size(
+        target, participants, values, 2 if settings.cv_scheme in ("holdout", "leave-site-out") else count, exclusions
+    )
     observed = np.array([target.classes.index(str(value)) for value in values] if target.classes else values)
     families, twins = family_codes(participants, background.families, scans)
     if given_folds is None:
-        folds = _draw_folds(settings, target, observed, background.sites(participants), families)
-        validation = f"{count}-fold cross-validation" + (f", {len(folds)} repeats" if len(folds) > 1 else "")
+        folds, validation = draw_folds(settings, target, observed, background.sites(participants), families)
     else:
         folds = np.array([[given_folds[name] for name in participants]])
         _check_given_folds(str(settings.fold_column), participants, given_folds, background)
         validation = f"{count}-fold cross-validation on the column {settings.fold_column}"
     warnings = [*observations.doubts, *_warnings(participants, background, twins, settings)]
+    if small := sorted(set(background.sites(list(skipped)).tolist()) - {""}):
+        warnings.append(f"These sites are too small to be cross-validated on their own: {listing(small, 30)}.")
     name = analysis_name(column, settings.analysis_label)
     analysis = Analysis(
-        name, target, participants, observed, families, background, folds, validation, exclusions, tuple(warnings)
+        name,
+        target,
+        participants,
+        observed,
+        families,
+        background,
+        folds,
+        validation,
+        exclusions,
+        tuple(warnings),
+        settings.cv_scheme,
     )
     _check_training_sets(analysis)
     return analysis
@@ -158,20 +194,28 @@ def _check_size(
         )
 
 
-def _draw_folds(
-    settings: Settings, target: Target, observed: NDArray[Any], sites: NDArray[np.str_], families: NDArray[np.intp]
-) -> NDArray[np.str_]:
-    if families.max() + 1 < settings.cv_folds:
-        raise DataError(
-            f"{settings.cv_folds} folds need as many families, but the people with {target.column} make"
-            f" {families.max() + 1}. People with the same scan count as one. Check --family-column, or"
-            " lower --cv-folds."
+def _off_site(
+    settings: Settings, observations: Observations, background: Background, people: Sequence[str]
+) -> dict[str, str]:
+    """Return whom a scheme by site cannot take."""
+    if SITE not in background.covariates:
+        raise UsageError(f"--cv-scheme {settings.cv_scheme} needs sites besides the target. Give --site-column.")
+    by_site = defaultdict(list)
+    reasons: dict[str, str] = {}
+    for name, site in zip(people, background.sites(people).tolist(), strict=True):
+        by_site[site].append(name)
+    for site, own in by_site.items():
+        values, kin = (
+            [observations.values[name] for name in own],
+            {background.families.get(one, person_of(one)) for one in own},
         )
-    strata = observed if target.classes else quantile_strata(observed, settings.cv_folds)
-    randoms = (np.random.default_rng([settings.random_seed, repeat]) for repeat in range(settings.cv_repeats))
-    return (np.array([assign_folds(strata, sites, families, settings.cv_folds, one) for one in randoms]) + 1).astype(
-        str
-    )
+        if not site:
+            reasons |= dict.fromkeys(own, "no site")
+        elif settings.cv_scheme == "within-site" and (
+            why := too_small(own, values, len(kin), observations.target, settings.cv_folds)
+        ):
+            reasons |= dict.fromkeys(own, f"the site {site} is too small: {why}")
+    return reasons
 
 
 def _check_given_folds(
@@ -198,7 +242,7 @@ def _check_given_folds(
 def _check_training_sets(analysis: Analysis) -> None:
     target = analysis.target
     for repeat, fold in analysis.splits():
-        seen = set(analysis.observed[~analysis.held_out(repeat, fold)].tolist())
+        seen = set(analysis.observed[analysis.training(repeat, fold)].tolist())
         absent = [name for index, name in enumerate(target.classes) if index not in seen]
         if absent or len(seen) < 2:
             cause = f"everyone of the class {absent[0]!r}" if absent else "all the variation"
@@ -236,6 +280,9 @@ def design_of(settings: Settings, target: Target, background: Background) -> dic
         "atlas": sorted(settings.atlas),
         "participant_label": sorted(settings.participant_label),
         **({"session_label": sessions} if (sessions := list(settings.signal.get("session_label", ()))) else {}),
+        **({"sites": sorted(map(category_key, settings.sites))} if settings.sites else {}),
+        "cv_scheme": settings.cv_scheme,
+        "test_fraction": settings.test_fraction if settings.cv_scheme == "holdout" else None,
         "fold_column": settings.fold_column and plain_name(settings.fold_column),
         "family_column": background.family_column and plain_name(background.family_column),
         **({} if settings.fold_column else drawn | {"site_column": site and plain_name(site.column)}),

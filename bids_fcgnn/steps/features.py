@@ -31,9 +31,10 @@ from bids_fcgnn.records import (
     person_of,
     session_of,
 )
-from bids_fcgnn.settings import Signal
+from bids_fcgnn.settings import Signal, Voxels
 from bids_fcgnn.steps.runs import align, describe, exclusion_of
 from bids_fcgnn.steps.signals import scan_signals, series_signals
+from bids_fcgnn.steps.voxels import VoxelStep
 from bids_fcgnn.timeseries.pooling import pool
 
 if TYPE_CHECKING:
@@ -54,18 +55,21 @@ class FeatureJob:
     #: For scans, the files of each atlas. Stored features hold without them.
     sources: Mapping[str, AtlasSource] = field(default_factory=dict)
     parcels: "ParcelStep | None" = None
+    voxels: VoxelStep | None = None
 
     def only(self, participants: Sequence[str]) -> "FeatureJob":
-        runs = {name: self.dataset.runs[name] for name in participants if name in self.dataset.runs}
-        unselected = {name: self.dataset.unselected[name] for name in participants if name not in runs}
-        return replace(self, dataset=replace(self.dataset, runs=runs, unselected=unselected))
+        voxels = self.voxels and replace(self.voxels, dataset=self.voxels.dataset.only(participants))
+        return replace(self, dataset=self.dataset.only(participants), voxels=voxels)
 
     def __call__(self, progress: Callable[[float], None]) -> dict[str, str]:
         """Return the message of each person whose files cannot be used. The others are finished all the same."""
         failures, participants = {}, self.dataset.participants
         for done, participant in enumerate(participants, start=1):
             try:
-                self._make(participant)
+                if self.voxels and (basis := self._standing(participant)):
+                    self.voxels.make(participant, basis, self.voxels.read(participant))
+                else:
+                    self._make(participant)
             except NewerFormatError:
                 raise
             except DataError as error:
@@ -74,13 +78,18 @@ class FeatureJob:
         return failures
 
     def is_done(self, participant: str) -> bool:
+        basis = self._standing(participant)
+        return basis is not None and (not self.voxels or self.voxels.holds(participant, basis))
+
+    def _standing(self, participant: str) -> str | None:
+        """Return the basis of a person's connectomes and parcellation, if they are up to date."""
         records, key_on = read_records(self.tree, participant), self._source_keys(participant)
-        if not all(self._holds(records.get(atlas), key_on) for atlas in self.atlases):
-            return False
-        record, parcels = records[self.atlases[0]], self.parcels
-        if not parcels or (parcels.is_optional and not self.tree.cortex(participant).exists()):
-            return True
-        return record is not None and not self._needs_parcels(participant, record.basis)
+        record = records.get(self.atlases[0])
+        if record is None or not all(self._holds(records.get(atlas), key_on) for atlas in self.atlases):
+            return None
+        if self.parcels and self.parcels.is_optional and not self.tree.cortex(participant).exists():
+            return record.basis
+        return None if self._needs_parcels(participant, record.basis) else record.basis
 
     def _needs_parcels(self, participant: str, basis: str) -> bool:
         runs = self.dataset.runs.get(participant, ())
@@ -117,9 +126,9 @@ class FeatureJob:
         except DataError:
             return False
 
-    def _read(self, run: Run, vertices: bool) -> RunSignals | None:
+    def _read(self, run: Run, vertices: bool, voxels: Voxels | None) -> RunSignals | None:
         if run.scans:
-            return scan_signals(run, self.dataset.origin, self.sources, self.signal, vertices)
+            return scan_signals(run, self.dataset.origin, self.sources, self.signal, vertices, voxels)
         return series_signals(run, self.dataset.origin, self.atlases, self.signal)
 
     def _make(self, participant: str) -> None:
@@ -129,7 +138,10 @@ class FeatureJob:
         keys = {atlas: key_on(atlas) for atlas in self.atlases}
         basis = basis_of(keys[self.atlases[0]], self.signal, dataset.origin)
         parcels = self.parcels if self._needs_parcels(participant, basis) else None
-        signals = [self._read(run, bool(parcels)) for run in runs]
+        voxels = self.voxels if self.voxels and not self.voxels.holds(participant, basis) else None
+        is_one_pass = voxels and voxels.dataset.origin == dataset.origin and dataset.has_scans
+        signals = [self._read(run, bool(parcels), voxels.settings if voxels and is_one_pass else None) for run in runs]
+        volumes = [] if not voxels else list(filter(None, signals)) if is_one_pass else voxels.read(participant)
         aligned = {atlas: align(runs, signals, atlas) for atlas in self.atlases}
         earlier = read_records(tree, participant)
         self._remove_outdated(participant, earlier, key_on)
@@ -153,6 +165,8 @@ class FeatureJob:
             )
             records.append(record)
         # Before the features, which mark a person as done.
+        if voxels:
+            voxels.make(participant, basis, volumes)
         if parcels:
             parcels.make(runs, signals, records)
         elif (cortex := read_cortex(tree, participant)) and cortex.basis != basis:
@@ -174,7 +188,7 @@ class FeatureJob:
                     remove_features(self.tree, case, atlas, record)
                 remove_scores(self.tree, case)
                 remove_cortex(self.tree, case)
-                remove([self.tree.applied_models(case)])
+                remove([self.tree.applied_models(case), self.tree.voxels(case)])
 
     def _write(
         self,

@@ -1,7 +1,7 @@
 """Fitting models in one fold."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,8 +25,6 @@ Fits = dict[str, dict[tuple[int, str], StoredFit]]
 # Python with torch loaded, and the copies of a person's connectomes that a fit holds.
 BASE_GB = 0.7
 COPIES = 2.0
-# What a model holds of the one person whom it is reading.
-STREAMED_GB = 0.6
 
 
 def predicted_values(estimator: Estimator, cohort: Cohort) -> NDArray[np.float64]:
@@ -49,9 +47,8 @@ class FoldJob:
 
     @property
     def memory_gb(self) -> float:
-        if all(estimator.needs == "surfaces" for _, estimator in self.models):
-            return BASE_GB + STREAMED_GB
-        return BASE_GB + COPIES * (len(self.train) + len(self.test)) * sum(4 * n**2 for n in self.train.regions) / 2**30
+        everyone = 1 + len(self.test) / len(self.train)
+        return BASE_GB + everyone * max(estimator.memory_gb(self.train) for _, estimator in self.models)
 
     def __call__(self, progress: Callable[[float], None]) -> None:
         def report(before: float, own: float, share: float) -> None:
@@ -66,13 +63,20 @@ class FoldJob:
             progress(done / self.cost)
 
 
-def usable_part(analysis: Analysis, people: People, models: Collection[str]) -> Analysis:
+def usable_part(analysis: Analysis, people: People, recipes: Mapping[str, Mapping[str, Any]]) -> Analysis:
     """Models are compared on the people whom all of them can use."""
-    needs = {model: make_estimator(model).needs for model in models}
-    lacks = ((name, model, people.lacks(name, own)) for model, own in needs.items() for name in analysis.participants)
-    analysis = analysis.without({name: f"{model} cannot use them: {lack}" for name, model, lack in lacks if lack})
-    if "surfaces" in needs.values():
+    estimators = {model: make_estimator(model, **recipe) for model, recipe in recipes.items()}
+    reasons = {
+        name: f"{model} cannot use them: {lack}"
+        for model, one in estimators.items()
+        for name in analysis.participants
+        if (lack := people.lacks(name, one.needs, one.fewest_frames))
+    }
+    analysis, needs = analysis.without(reasons), {one.needs for one in estimators.values()}
+    if "surfaces" in needs:
         people.prior(analysis.participants)
+    if "volumes" in needs:
+        people.voxel_settings(analysis.participants)
     return analysis
 
 
@@ -87,15 +91,20 @@ def plan_fits(
     read = {
         "connectomes": key_of(contents, [scale.regions for scale in scales]),
         "covariates": key_of(analysis.participants, {name: values.tolist() for name, values in covariates.items()}),
-        "surfaces": key_of([one and one.content for one in map(people.cortices.get, analysis.participants)]),
+        **{
+            kind: key_of([people.own_content(name, kind) for name in analysis.participants])
+            for kind in ("surfaces", "volumes")
+        },
     }
     fits: Fits = {model: {} for model in recipes}
     jobs = []
     for repeat, fold in analysis.splits():
-        held_out = analysis.held_out(repeat, fold)
-        train, test = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+        train, test = np.flatnonzero(analysis.training(repeat, fold)), np.flatnonzero(analysis.held_out(repeat, fold))
         split = key_of(
-            test.tolist(), analysis.observed[train].tolist(), first_seen_codes(cohort.families[train]).tolist()
+            train.tolist(),
+            test.tolist(),
+            analysis.observed[train].tolist(),
+            first_seen_codes(cohort.families[train]).tolist(),
         )
         state = int(np.random.SeedSequence([seed, repeat]).generate_state(1)[0])
         missing = defaultdict(list)
@@ -104,8 +113,24 @@ def plan_fits(
             key = key_of(__version__, recipe_of(estimator), estimator.task, state, split, read[estimator.needs])
             fits[model][repeat, fold] = stored = StoredFit(people.tree, analysis.name, model, key)
             if not stored.is_whole():
-                missing[estimator.shared_features].append((stored, estimator))
+                missing[model if estimator.needs == "volumes" else estimator.shared_features].append(
+                    (stored, estimator)
+                )
         for models in missing.values():
             cheapest_first = tuple(sorted(models, key=lambda pair: pair[1].relative_cost))
             jobs.append(FoldJob(cohort.subset(train), analysis.observed[train], cohort.subset(test), cheapest_first))
     return fits, jobs
+
+
+def training_seconds(jobs: Sequence[FoldJob]) -> dict[str, float]:
+    """Return how long all the fits of each slow model will take, one after another. One step of each is measured."""
+    per_person: dict[str, float | None] = {}
+    seconds: dict[str, float] = defaultdict(float)
+    for job in jobs:
+        for stored, estimator in job.models:
+            if stored.model not in per_person:
+                whole = estimator.training_seconds(job.train)
+                per_person[stored.model] = whole and whole / len(job.train)
+            if pace := per_person[stored.model]:
+                seconds[stored.model] += pace * len(job.train)
+    return seconds

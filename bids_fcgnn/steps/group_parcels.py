@@ -25,12 +25,13 @@ def publish_parcellations(analysis: Analysis, people: People, fits: Fits, seed: 
     for model, own in fits.items():
         folds = [(analysis.held_out(*split), stored.found()) for split, stored in own.items() if split[0] == 1]
         if "regions" in folds[0][1]:
-            order = np.argsort(np.concatenate([np.flatnonzero(held_out) for held_out, _ in folds]))
+            tested = np.concatenate([np.flatnonzero(held_out) for held_out, _ in folds])
+            order, names = np.argsort(tested), [analysis.participants[index] for index in np.sort(tested)]
             regions, quality = (
                 np.concatenate([found[name] for _, found in folds])[order] for name in ("regions", "quality")
             )
-            summary = list(_summary(quality, analysis.families, seed))
-            _write(root / model, analysis, people, regions, quality, summary)
+            summary = list(_summary(quality, analysis.families[tested[order]], seed))
+            _write(root / model, names, people, regions, quality, summary)
             drawing.append(model)
             if summary:
                 gains[model] = {row[0]: row[2] for row in summary if row[1] == "homogeneity_gain" and row[0] != "atlas"}
@@ -53,7 +54,7 @@ def _summary(quality: NDArray[np.float64], families: NDArray[Any], seed: int) ->
 
 def _write(
     folder: Path,
-    analysis: Analysis,
+    names: Sequence[str],
     people: People,
     regions: NDArray[np.int16],
     quality: NDArray[np.float64],
@@ -64,8 +65,7 @@ def _write(
     from bids_fcgnn.outputs import images
     from bids_fcgnn.outputs.parcellations import QUALITY, SIDES, keyed, label_table
 
-    names, record = analysis.participants, people.cortices[analysis.participants[0]]
-    written = set()
+    record, written = people.cortices[names[0]], set()
     for side, labels in zip(SIDES, regions.swapaxes(0, 1), strict=True):
         stem, mesh = f"hemi-{side}_space-{SPACE}", model_mesh(side)
         points = fsaverage5("infl", side)[0][: len(mesh)]

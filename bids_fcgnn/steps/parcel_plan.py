@@ -14,7 +14,7 @@ from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.outputs.trained import TrainedModel
 from bids_fcgnn.records import Dataset
 from bids_fcgnn.settings import Settings, is_atlas_path
-from bids_fcgnn.steps.design import FEWEST_PEOPLE
+from bids_fcgnn.steps.lengths import too_short
 from bids_fcgnn.steps.survey import Survey
 
 if TYPE_CHECKING:
@@ -59,8 +59,13 @@ def plan_parcels(
         log.warning("No parcellations are made. %s --no-parcellation turns this warning off.", error)
         return None
     if asked:
-        trains = settings.model and not (trained or settings.is_array_job or settings.no_scores)
-        _check_lengths(dataset, asked[0], FEWEST_PEOPLE if trains else 1)
+        from bids_fcgnn.graphs.quality import FEWEST_FRAMES
+
+        if short := too_short(dataset, FEWEST_FRAMES, settings, bool(trained)):
+            raise DataError(
+                f"{asked[0]} cannot be used: the scans are too short to parcellate. That needs {FEWEST_FRAMES} volumes"
+                f" a person, beyond those that denoising takes, but {short}. Add runs, or use --model msgcn."
+            )
     return step
 
 
@@ -131,26 +136,3 @@ def _step(
     return ParcelStep(
         tree, dataset.origin, source, trained, keeps_others=at_group, is_optional=at_group and not is_asked
     )
-
-
-def _check_lengths(dataset: Dataset, asker: str, needed: int) -> None:
-    """Refuse at once where the scans' headers show that too few people can be parcellated."""
-    from bids_fcgnn.graphs.quality import FEWEST_FRAMES
-    from bids_fcgnn.inputs.scans import open_scan
-
-    short, enough = [], 0
-    for participant, runs in dataset.runs.items():
-        try:
-            frames = sum(open_scan(run.scans, dataset.origin.space).frames for run in runs if run.scans)
-        except DataError:
-            # It is reported when it is read.
-            frames = FEWEST_FRAMES
-        if frames < FEWEST_FRAMES:
-            short.append(f"{participant} has {frames}")
-        elif (enough := enough + 1) >= needed:
-            return
-    if short and (not enough or enough + len(short) >= needed):
-        raise DataError(
-            f"{asker} cannot be used: the scans are too short to parcellate. That needs {FEWEST_FRAMES} volumes a"
-            f" person, beyond those that denoising takes, but {listing(short, 3)}. Add runs, or use --model msgcn."
-        )

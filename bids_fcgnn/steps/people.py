@@ -12,8 +12,9 @@ from bids_fcgnn.errors import DataError, listing
 from bids_fcgnn.outputs.cortex import read_cortex
 from bids_fcgnn.outputs.features import Scale, StoredCohort, read_records
 from bids_fcgnn.outputs.names import OutputTree
-from bids_fcgnn.records import CortexRecord, FeatureRecord, Origin, key_of, person_of
-from bids_fcgnn.settings import Signal, flag_of, shown
+from bids_fcgnn.outputs.voxels import read_voxel_record
+from bids_fcgnn.records import CortexRecord, FeatureRecord, Origin, VoxelRecord, key_of, person_of
+from bids_fcgnn.settings import Signal, Voxels, flag_of, shown
 
 T = TypeVar("T", bound=Hashable)
 
@@ -28,13 +29,29 @@ class People:
     excluded: Mapping[str, str]
     #: For those who were parcellated, or were found not to allow it.
     cortices: Mapping[str, CortexRecord]
+    voxels: Mapping[str, VoxelRecord]
 
-    def lacks(self, participant: str, needs: str) -> str | None:
-        """Return why a model that needs such features cannot use a person, if it cannot."""
-        if needs != "surfaces":
+    def lacks(self, participant: str, needs: str, frames: int = 0) -> str | None:
+        """Return why a model that needs such features, and so many frames of voxels, cannot use a person."""
+        if needs == "surfaces":
+            return self.cortices[participant].exclusion if participant in self.cortices else "not parcellated"
+        if needs != "volumes":
             return None
-        record = self.cortices.get(participant)
-        return record.exclusion if record else "not parcellated"
+        if (record := self.voxels.get(participant)) is None or record.exclusion:
+            return record.exclusion if record else "no voxel features"
+        return f"{record.frames} frames are left, and it needs {frames}" if record.frames < frames else None
+
+    def own_content(self, participant: str, needs: str) -> str | None:
+        """The key of a person's surfaces or volumes."""
+        record = (self.cortices if needs == "surfaces" else self.voxels if needs == "volumes" else {}).get(participant)
+        return record.content if record else None
+
+    def voxel_settings(self, participants: Collection[str]) -> tuple[Voxels, Origin]:
+        records = [self.voxels[name] for name in participants]
+        remedy = "Run the participant level again on everyone, with a voxel model and one set of flags."
+        for name in (field.name for field in fields(Voxels)):
+            the_same([(one.participant, getattr(one.settings, name)) for one in records], flag_of(name), remedy)
+        return records[0].settings, the_same([(one.participant, one.origin) for one in records], "volumes", remedy)
 
     def prior(self, participants: Collection[str]) -> Scale:
         records = [self.cortices[name] for name in participants]
@@ -115,7 +132,7 @@ def marks_of(records: Sequence[FeatureRecord], family: str | None) -> set[str]:
 def load_people(
     tree: OutputTree, participants: Sequence[str], atlases: tuple[str, ...], left_out: Mapping[str, str]
 ) -> People:
-    records, excluded, cortices = {}, dict(left_out), {}
+    records, excluded, cortices, voxels = {}, dict(left_out), {}, {}
     for participant in (name for name in participants if name not in left_out):
         stored = read_records(tree, participant)
         own = {atlas: record for atlas in atlases if (record := stored.get(atlas))}
@@ -130,7 +147,9 @@ def load_people(
             records[participant] = own
             if (cortex := read_cortex(tree, participant)) and cortex.basis == own[atlases[0]].basis:
                 cortices[participant] = cortex
-    return People(tree, atlases, records, excluded, cortices)
+            if (volumes := read_voxel_record(tree, participant)) and volumes.basis == own[atlases[0]].basis:
+                voxels[participant] = volumes
+    return People(tree, atlases, records, excluded, cortices, voxels)
 
 
 def stored_signal(records: Sequence[FeatureRecord]) -> Signal:

@@ -30,7 +30,10 @@ from bids_fcgnn.steps.choices import Recipes, models_to_apply, models_to_train, 
 from bids_fcgnn.steps.design import design_analysis, design_of, earlier_analysis
 from bids_fcgnn.steps.features import FeatureJob
 from bids_fcgnn.steps.parcel_plan import plan_parcels
+from bids_fcgnn.steps.sites import at_sites
 from bids_fcgnn.steps.survey import Survey, survey
+from bids_fcgnn.steps.voxel_plan import plan_voxels
+from bids_fcgnn.steps.voxels import VoxelStep
 
 if TYPE_CHECKING:
     from bids_fcgnn.steps.parcellation import ParcelStep
@@ -63,6 +66,7 @@ class Plan:
     trained: Mapping[str, Mapping[Path, TrainedModel]] = field(default_factory=dict)
     unscored: Unscored | None = None
     parcels: "ParcelStep | None" = None
+    voxels: VoxelStep | None = None
 
     @property
     def feature_job(self) -> FeatureJob | None:
@@ -70,7 +74,9 @@ class Plan:
         if found.dataset is None:
             return None
         atlases = found.atlases
-        return FeatureJob(self.tree, found.dataset, found.signal, atlases.names, atlases.sources, self.parcels)
+        return FeatureJob(
+            self.tree, found.dataset, found.signal, atlases.names, atlases.sources, self.parcels, self.voxels
+        )
 
     @property
     def is_optional(self) -> bool:
@@ -93,14 +99,16 @@ def make_plan(settings: Settings) -> Plan:
         if settings.participant_label
         else (),
     )
-    parcels = plan_parcels(settings, tree, found, trained)
-    plan = Plan(settings, tree, found, Phenotypes([], found.participants), parcels=parcels)
+    if settings.sites:
+        found = at_sites(found, settings, _phenotypes(settings, found))
+    parcels, voxels = plan_parcels(settings, tree, found, trained), plan_voxels(settings, tree, found, trained)
+    if voxels and not voxels.is_optional:
+        settings = replace(settings, voxels=asdict(voxels.settings))
+    plan = Plan(settings, tree, found, Phenotypes([], found.participants), parcels=parcels, voxels=voxels)
     if settings.no_scores:
         return plan
     try:
-        root = settings.input_dir
-        paths = settings.phenotype or find_tables(root, found.participants, LAYOUTS[found.layout].own_tables(root))
-        plan = replace(plan, phenotypes=Phenotypes(paths, found.participants, found.signal.session_label))
+        plan = replace(plan, phenotypes=_phenotypes(settings, found))
         if not trained and not settings.is_array_job:
             return _with_training(plan)
     except (DataError, NoInputError, _CannotTrainError) as error:
@@ -116,8 +124,15 @@ def make_plan(settings: Settings) -> Plan:
     return replace(plan, unscored=Unscored(reason, tuple(columns), _suggestion(plan.phenotypes, columns)))
 
 
+def _phenotypes(settings: Settings, found: Survey) -> Phenotypes:
+    root = settings.input_dir
+    paths = settings.phenotype or find_tables(root, found.participants, LAYOUTS[found.layout].own_tables(root))
+    return Phenotypes(paths, found.participants, found.signal.session_label)
+
+
 def _is_optional(settings: Settings) -> bool:
-    return settings.level == "participant" and not (settings.target or settings.phenotype or settings.fold_column)
+    asked = settings.target or settings.phenotype or settings.fold_column or settings.cv_scheme != "kfold"
+    return settings.level == "participant" and not asked
 
 
 def without_scores(plan: Plan, reason: str) -> Plan:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from bids_fcgnn.estimators.registry import make_estimator
 from bids_fcgnn.learning.conformal import half_width
-from bids_fcgnn.learning.metrics import Predictions
+from bids_fcgnn.learning.metrics import Predictions, defined_mean
 from bids_fcgnn.outputs.files import locked, remove_folder
 from bids_fcgnn.outputs.folds import remove_other_fits
 from bids_fcgnn.outputs.group import AnalysisRecord, write_analysis_record, write_result
@@ -21,6 +21,8 @@ from bids_fcgnn.steps.figures import as_reported, measure, positive_index, predi
 from bids_fcgnn.steps.fitting import Fits
 from bids_fcgnn.steps.group_parcels import publish_parcellations
 from bids_fcgnn.steps.people import People
+from bids_fcgnn.steps.saliency import publish_saliency
+from bids_fcgnn.steps.schemes import UNTESTED
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,9 @@ class PublishJob:
         models = {model: self._predictions(model) for model in self.fits}
         reaches = {model: self._reaches(predictions) for model, predictions in models.items()}
         scores = {model: list(self._scores(model, models[model], reaches[model])) for model in models}
-        sites = analysis.background.sites(analysis.participants)
-        figures, by_site, within_site = measure(models, sites, analysis.families, self.seed)
+        sites, tested = analysis.background.sites(analysis.participants), analysis.tested
+        measured = {model: predictions[tested] for model, predictions in models.items()}
+        figures, by_site, within_site = measure(measured, sites[tested], analysis.families[tested], self.seed)
         result = Result(
             analysis.name,
             analysis.target,
@@ -58,6 +61,7 @@ class PublishJob:
             write_model(tree.model(analysis.name, model), self._trained_model(model, predictions, reaches[model]))
         parcellations = publish_parcellations(analysis, self.people, self.fits, self.seed)
         result = replace(result, parcellations=parcellations)
+        publish_saliency(analysis, self.people, self.fits)
         write_result(tree, result, self._rows(models))
         self._write_scores(scores, result.simulated)
         atlases = sorted(self.people.atlases)
@@ -68,7 +72,7 @@ class PublishJob:
 
     def _predictions(self, model: str) -> Predictions:
         analysis = self.analysis
-        values = np.empty((*analysis.folds.shape, len(analysis.target.classes) or 1))
+        values = np.full((*analysis.folds.shape, len(analysis.target.classes) or 1), np.nan)
         for (repeat, fold), stored in self.fits[model].items():
             values[repeat - 1, analysis.held_out(repeat, fold)] = stored.values()
         return Predictions(analysis.observed, values, analysis.folds, positive_index(analysis.target))
@@ -79,14 +83,18 @@ class PublishJob:
         for repeat, fold in [] if predictions.classes else self.analysis.splits():
             held_out = self.analysis.held_out(repeat, fold)
             errors = predictions.observed - predictions.values[repeat - 1, :, 0]
-            reaches[repeat - 1, held_out] = half_width(errors[~held_out])
+            reaches[repeat - 1, held_out] = half_width(errors[self.analysis.training(repeat, fold)])
         return reaches
 
     def _scores(self, model: str, predictions: Predictions, reaches: NDArray[np.float64]) -> Iterator[Score]:
         target = self.analysis.target
         for values, reach, observed in zip(
-            predictions.values.mean(axis=0), reaches.mean(axis=0), predictions.observed, strict=True
+            defined_mean(predictions.values), defined_mean(reaches), predictions.observed, strict=True
         ):
+            if np.isnan(values[0]):
+                warning = "not scored: the holdout trained on this person"
+                yield Score(self.analysis.name, model, None, observed=as_reported(target, observed), warning=warning)
+                continue
             low, high = (float(values[0] - reach), float(values[0] + reach)) if np.isfinite(reach) else (None, None)
             predicted, probability = prediction_of(target, values)
             yield Score(self.analysis.name, model, predicted, probability, low, high, as_reported(target, observed))
@@ -98,38 +106,47 @@ class PublishJob:
                 for name, fold, observed, own in zip(
                     self.analysis.participants, folds, predictions.observed, values, strict=True
                 ):
-                    yield name, model, repeat, fold, as_reported(target, observed), *prediction_of(target, own)
+                    if fold != UNTESTED:
+                        yield name, model, repeat, fold, as_reported(target, observed), *prediction_of(target, own)
 
     def _trained_model(self, model: str, predictions: Predictions, reaches: NDArray[np.float64]) -> TrainedModel:
         analysis, people, folds = self.analysis, self.people, []
         for (repeat, fold), stored in self.fits[model].items():
             held_out = np.flatnonzero(analysis.held_out(repeat, fold))
-            names = [analysis.participants[index] for index in held_out]
-            marks = sorted(
-                {mark for name in names for mark in people.marks(name, analysis.background.families.get(name))}
-            )
             file = people.tree.fold_weights(analysis.name, model, stored.key).name
             reach = float(reaches[repeat - 1, held_out[0]])
             folds.append(
                 FoldModel(
-                    repeat, fold, file, stored.weights_digest(), reach if np.isfinite(reach) else None, tuple(marks)
+                    repeat,
+                    fold,
+                    file,
+                    stored.weights_digest(),
+                    reach if np.isfinite(reach) else None,
+                    self._marks(held_out),
                 )
             )
         needs = make_estimator(model).needs
+        voxels, origin = people.voxel_settings(analysis.participants) if needs == "volumes" else (None, people.origin())
         return TrainedModel(
             analysis.name,
             model,
             self.recipes[model],
             analysis.target,
             people.scales(),
-            people.origin(),
+            origin,
             people.repetition_times(analysis.participants),
             {name: one.kind for name, one in analysis.background.covariates.items() if needs == "covariates"},
             len(analysis.participants),
             None if predictions.classes else half_width((predictions.observed - predictions.values[..., 0]).ravel()),
             tuple(folds),
             people.prior(analysis.participants) if needs == "surfaces" else None,
+            voxels,
+            self._marks(np.flatnonzero(~analysis.tested)),
         )
+
+    def _marks(self, indices: NDArray[np.intp]) -> tuple[str, ...]:
+        names, families = [self.analysis.participants[index] for index in indices], self.analysis.background.families
+        return tuple(sorted({mark for name in names for mark in self.people.marks(name, families.get(name))}))
 
     def _write_scores(self, scores: Mapping[str, list[Score]], simulated: bool) -> None:
         tree, name = self.people.tree, self.analysis.name

@@ -8,10 +8,14 @@ from bids_fcgnn.learning.contract import Estimator
 from bids_fcgnn.outputs.trained import TrainedModel, read_state
 
 
-def restore(folder: Path, model: TrainedModel, fold: int, device: str) -> Estimator:
+def unfitted(folder: Path, model: TrainedModel, device: str) -> Estimator:
     try:
-        estimator = make_estimator(model.model, task=model.target.task, device=device, **model.settings)
+        return make_estimator(model.model, task=model.target.task, device=device, **model.settings)
     except UsageError as error:
         raise DataError(f"The model in {folder} needs a later fcgnn. {error}") from error
+
+
+def restore(folder: Path, model: TrainedModel, fold: int, device: str) -> Estimator:
+    estimator = unfitted(folder, model, device)
     estimator.state_ = read_state(folder, model.folds[fold])
     return estimator

@@ -18,7 +18,7 @@ from bids_fcgnn.steps.background import Background, Covariate, read_covariate
 from bids_fcgnn.steps.figures import prediction_of
 from bids_fcgnn.steps.fitting import BASE_GB, COPIES, predicted_values
 from bids_fcgnn.steps.people import People
-from bids_fcgnn.steps.restoring import restore
+from bids_fcgnn.steps.restoring import restore, unfitted
 
 BATCH_ENTRIES = 1 << 24
 
@@ -81,24 +81,30 @@ def plan_application(
         column: background.covariates.get(column) or read_covariate(phenotypes, column, kind)
         for column, kind in model.covariates.items()
     }
-    digest, needs, cases = key_of(asdict(model)), "surfaces" if model.prior else "", {}
+    digest, estimator, cases = key_of(asdict(model)), unfitted(folder, model, "cpu"), {}
     for participant in participants:
-        marks, lack = people.marks(participant, background.families.get(participant)), people.lacks(participant, needs)
+        marks = people.marks(participant, background.families.get(participant))
+        lack = people.lacks(participant, estimator.needs, estimator.fewest_frames)
         folds = () if lack else model.unseen_folds(marks)
         warnings = list(_mismatches(model, people, participant))
         warnings += [f"no value of {column}" for column, one in covariates.items() if participant not in one.values]
         if not folds:
             warnings.append(f"not scored: {lack or 'every fold model was trained on this person or a relative'}")
-        content = [people.content(participant, [scale.atlas for scale in model.scales])]
-        if model.prior and not lack:
-            content.append(str(people.cortices[participant].content))
+        atlases = [scale.atlas for scale in model.scales]
+        content = people.content(participant, atlases), people.own_content(participant, estimator.needs)
         key = key_of(digest, content, folds, [one.values.get(participant) for one in covariates.values()])
         cases[participant] = Case(folds, model.knows(marks), tuple(warnings), key)
     return Application(name, folder, model, covariates, cases)
 
 
 def _mismatches(model: TrainedModel, people: People, participant: str) -> Iterator[str]:
-    own, trained = asdict(people.record(participant).origin), asdict(model.origin)
+    voxels = people.voxels.get(participant) if model.voxels else None
+    if voxels and voxels.settings != model.voxels:
+        raise DataError(
+            f"The voxel features of {participant} were made with other settings than those of {model.model}."
+            " Run the participant level with --trained-model, on the folder with the scans."
+        )
+    own, trained = asdict((voxels or people.record(participant)).origin), asdict(model.origin)
     for fact in ("layout", "space", "denoising", "task"):
         if own[fact] != trained[fact]:
             yield f"{fact} is {own[fact] or 'unknown'}, but was {trained[fact] or 'unknown'} in training"
@@ -109,7 +115,7 @@ def _mismatches(model: TrainedModel, people: People, participant: str) -> Iterat
     times = people.repetition_times([participant])
     if model.repetition_times and not set(times) <= set(model.repetition_times):
         yield f"TR is {listing(times)} s, but was {listing(model.repetition_times)} s in training"
-    for scale in model.scales:
+    for scale in () if model.voxels else model.scales:
         record = people.records[participant][scale.atlas]
         regions = record.regions
         if len(regions) != len(scale.regions):

@@ -12,7 +12,7 @@ from bids_fcgnn.inputs.confounds import Confounds
 from bids_fcgnn.inputs.layouts import LAYOUTS
 from bids_fcgnn.inputs.series import read_series
 from bids_fcgnn.records import Acquisition, Origin, Run, RunSignals, digest_of
-from bids_fcgnn.settings import Signal
+from bids_fcgnn.settings import Signal, Voxels
 from bids_fcgnn.timeseries.censoring import drop_short_stretches
 from bids_fcgnn.timeseries.denoising import Cleaner
 from bids_fcgnn.timeseries.pooling import blank_dead_regions, kept_frames
@@ -20,11 +20,18 @@ from bids_fcgnn.timeseries.strategies import STRATEGIES
 
 
 def scan_signals(
-    run: Run, origin: Origin, sources: Mapping[str, AtlasSource], signal: Signal, vertices: bool = False
+    run: Run,
+    origin: Origin,
+    sources: Mapping[str, AtlasSource],
+    signal: Signal,
+    vertices: bool = False,
+    voxels: Voxels | None = None,
 ) -> RunSignals:
     """Reduce a scan, then denoise it: both are linear, so the order is free. All else is checked before it is read."""
     # Commands on region series need none of the imaging libraries.
+    from bids_fcgnn.inputs.regridding import model_grid
     from bids_fcgnn.inputs.scans import extract, open_scan
+    from bids_fcgnn.timeseries.voxels import standardised_voxels
 
     layout, scan = LAYOUTS[origin.layout], open_scan(run.scans, origin.space)
     repetition_time = layout.acquisition(run).repetition_time or scan.repetition_time or signal.repetition_time
@@ -40,7 +47,14 @@ def scan_signals(
     else:
         cleaner = Cleaner.of(kept)
     atlases = {name: source.load() for name, source in sources.items()}
-    raw = extract(scan, origin.space, atlases, run.companions.get("mask"), vertices)
+    raw = extract(
+        scan,
+        origin.space,
+        atlases,
+        run.companions.get("mask"),
+        vertices,
+        model_grid(voxels.voxel_size) if voxels else None,
+    )
     series = {
         name: cleaner.clean(np.where(raw.coverage[name] >= signal.min_coverage - 1e-9, means, np.nan))
         for name, means in raw.series.items()
@@ -58,6 +72,9 @@ def scan_signals(
         cleaner.regressors,
         raw.coverage,
         raw.vertices,
+        standardised_voxels(cleaner.clean(raw.voxels[0]), kept, raw.voxels[1], voxels)
+        if raw.voxels and voxels
+        else None,
     )
 
 

@@ -54,7 +54,9 @@ def survey(settings: Settings, tree: OutputTree, trained: Sequence[TrainedModel]
     if records:
         signal = _agreed(records, given, tree)
     asked = asked_atlases(settings, trained, records)
-    origins = [one.origin for one in records] or [model.origin for model in trained]
+    origins = [one.origin for one in records] or [
+        model.origin for model in sorted(trained, key=lambda one: bool(one.voxels))
+    ]
     wishes = Wishes(origins[0].space if origins else None, asked.names, asked.files)
     dataset = discover(root, settings.input_type, labels, signal, wishes) if has_input else None
     if (

@@ -27,6 +27,12 @@ class Reduction:
     def means(self, outputs: slice) -> NDArray[np.float64]:
         return self.baseline[outputs] + self.changes[:, outputs]
 
+    def take(self, outputs: slice, least_weight: float) -> NDArray[np.float32]:
+        """Return the means of outputs too many to copy. It spoils their `changes`."""
+        means = self.changes[:, outputs]
+        means += np.where(self.weights[outputs] >= least_weight, self.baseline[outputs], np.nan).astype(np.float32)
+        return means
+
     def scaled(self, slope: float, offset: float) -> "Reduction":
         np.multiply(self.changes, slope, out=self.changes)
         return Reduction(self.baseline * slope + offset, self.changes, self.weights)

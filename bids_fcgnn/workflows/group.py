@@ -8,17 +8,18 @@ from pathlib import Path
 from bids_fcgnn.inputs.targets import read_like
 from bids_fcgnn.outputs.files import locked
 from bids_fcgnn.outputs.trained import TrainedModel, read_model
-from bids_fcgnn.records import Result, counted
+from bids_fcgnn.records import Result, counted, duration
 from bids_fcgnn.steps.background import Background
 from bids_fcgnn.steps.choices import in_table_order, runnable
 from bids_fcgnn.steps.collation import collect, publish_applied, write_scores
 from bids_fcgnn.steps.design import Analysis, design_of, earlier_analysis
-from bids_fcgnn.steps.fitting import plan_fits, usable_part
+from bids_fcgnn.steps.fitting import FoldJob, plan_fits, training_seconds, usable_part
 from bids_fcgnn.steps.people import People
 from bids_fcgnn.steps.plan import Plan, applied_design
 from bids_fcgnn.steps.publishing import PublishJob
 from bids_fcgnn.steps.scoring import Application, plan_application, plan_score_jobs
 from bids_fcgnn.workflows.engine import Engine, Task
+from bids_fcgnn.workflows.nodes import limited_threads
 
 log = logging.getLogger(__name__)
 
@@ -58,9 +59,23 @@ def run_validation_wf(
             publish = PublishJob(analysis, people, design, recipes, fits, settings.random_seed)
             tasks |= folds | {f"target_{number:03}_publish": Task(publish, in_main=True, after=tuple(folds))}
             trained[analysis.name] = list(recipes)
+        _announce([task.job for task in tasks.values() if isinstance(task.job, FoldJob)], plan, engine)
         done = engine.run("Cross-validation", tasks)
         _score_the_rest(plan, people, background, analyses, trained, engine)
     return [done[f"target_{number:03}_publish"] for number in range(len(analyses))]
+
+
+def _announce(jobs: Sequence[FoldJob], plan: Plan, engine: Engine) -> None:
+    threads = plan.settings.omp_nthreads
+    with limited_threads(threads):
+        seconds = training_seconds(jobs)
+    slow = sum(any(stored.model in seconds for stored, _ in job.models) for job in jobs)
+    at_once = max(1, min(slow, engine.cores // threads)) if plan.device == "cpu" else 1
+    for model, own in seconds.items():
+        place = f"the CPU, {at_once} at a time" if plan.device == "cpu" else plan.device
+        log.info(
+            "Training %s will take about %s on %s, judging by a measured step.", model, duration(own / at_once), place
+        )
 
 
 def _score_the_rest(

@@ -6,8 +6,8 @@ import pickle
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -110,9 +110,16 @@ def _run(files: JobFiles, threads: int) -> Any:
             with suppress(OSError):
                 files.progress.write_text(f"{share:.4f}")
 
-    # Sums are rounded differently on different numbers of threads, so the count is the user's, not the machine's.
+    with limited_threads(threads):
+        return job(report)
+
+
+@contextmanager
+def limited_threads(threads: int) -> Iterator[None]:
+    """Sums are rounded differently on different numbers of threads, so the count is the user's, not the machine's."""
+    # The variables hold a torch that is loaded later.
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = str(threads)
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(threads)
     with threadpool_limits(threads):
-        return job(report)
+        yield

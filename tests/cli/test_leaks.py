@@ -14,7 +14,7 @@ from bids_fcgnn.simulation.series import write_series_cohort
 from tests.support import edit_table, metric, quick_fits, table
 
 TARGETS = ("age", "diagnosis")
-LEAST = {"epochs": 2, "seeds": 2, "parcel_epochs": 1, "joint_epochs": 1}
+LEAST = {"epochs": 2, "seeds": 2, "parcel_epochs": 1, "joint_epochs": 1, "draws": 2, "width": 2}
 
 
 @dataclass
@@ -35,6 +35,7 @@ class Setting:
         settings = [f"{one}.{key}={LEAST[key]}" for one in models for key in LEAST if hasattr(make_estimator(one), key)]
         flags = ["--target", *TARGETS, "--fold-column", "fold", "--covariates", "score", "--no-baselines"]
         flags += ["--model", *models, "--set", *settings, "--nprocs", "1"]
+        flags += ["--voxel-size", "16", "--set", "cnn4d-published.time_depth=12"] if self.has_scans else []
         with quick_fits():
             assert main([str(self.root / "data"), str(self.root / "out"), "group", *flags]) == 0
         rows = {target: table(self.root / "out/group" / target / "predictions.tsv") for target in TARGETS}

@@ -16,11 +16,17 @@ from bids_fcgnn import ArrayCohort, make_estimator, model_names
 from bids_fcgnn.errors import DataError, UsageError
 from bids_fcgnn.estimators.registry import recipe_of
 from bids_fcgnn.outputs.arrays import pack, read_arrays
-from tests.support import on_spheres, planted_connectomes, planted_series
+from tests.support import in_volumes, on_spheres, planted_connectomes, planted_series
 
 SHORT = {"msgcn": {"seeds": 2, "batch_size": 16}, "msgcn-published": {"epochs": 25}}
 SHORT["dmhgcn"] = {"seeds": 2, "batch_size": 16, "parcel_epochs": 1, "joint_epochs": 1}
 SHORT["dmhgcn-published"] = {"parcel_epochs": 2, "parcel_batch_size": 2, "epochs": 60, "joint_epochs": 1}
+SHORT["cnn4d"] = {"epochs": 4, "draws": 2, "time_depth": 10, "channels": (4, 4, 8)}
+SHORT["cnn4d-published"] = {"epochs": 8, "draws": 2, "time_depth": 20, "skip_frames": 2}
+SHORT |= {
+    name: {"epochs": 4, "width": 4, "learning_rate": 0.005, "dropout": 0.1}
+    for name in ("cnn3d", "alexnet3d", "t3d", "2cc3d")
+}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 every_model = pytest.mark.parametrize("name", model_names())
 TRAIN, TEST = np.arange(100), np.arange(100, 140)
@@ -33,7 +39,8 @@ def people():
     scales[0][::17, 7] = scales[0][::17, :, 7] = np.nan
     hint = truth + np.random.default_rng(1).normal(0, 0.2, 140)
     surfaces, _ = on_spheres(planted_series(140)[0][0])
-    return ArrayCohort(scales, {"hint": hint, "site": np.array(["a", "b"] * 70)}, surfaces=surfaces), truth
+    covariates = {"hint": hint, "site": np.array(["a", "b"] * 70)}
+    return ArrayCohort(scales, covariates, surfaces=surfaces, volumes=in_volumes(truth)), truth
 
 
 def build(name, task="regression", **options):

@@ -1,0 +1,126 @@
+"""Whether a command makes voxel features, from which files and with which settings."""
+
+import logging
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import numpy as np
+
+from bids_fcgnn.errors import DataError, FcgnnError, NoInputError, UsageError, WriteError
+from bids_fcgnn.estimators.registry import make_estimator
+from bids_fcgnn.inputs.layouts import discover
+from bids_fcgnn.inputs.selection import Wishes
+from bids_fcgnn.inputs.spaces import is_surface, mesh_of
+from bids_fcgnn.outputs.names import OutputTree
+from bids_fcgnn.outputs.trained import TrainedModel
+from bids_fcgnn.outputs.voxels import read_voxel_record
+from bids_fcgnn.records import Dataset, counted
+from bids_fcgnn.settings import Settings, Voxels, flag_of
+from bids_fcgnn.steps.lengths import too_short
+from bids_fcgnn.steps.survey import Survey
+from bids_fcgnn.steps.voxels import VoxelStep
+
+log = logging.getLogger(__name__)
+
+# A generous brain mask.
+BRAIN_MM3 = 2.2e6
+
+
+def plan_voxels(
+    settings: Settings, tree: OutputTree, found: Survey, trained: Mapping[Path, TrainedModel]
+) -> VoxelStep | None:
+    """Features are made for a voxel model alone, and kept up to date for whoever has them."""
+    recipes = {name: settings.model_settings.get(name, {}) for name in settings.model if not trained}
+    recipes |= {model.model: model.settings for model in trained.values() if model.voxels}
+    estimators = {name: make_estimator(name, **recipe) for name, recipe in recipes.items()}
+    needed = {name: one.fewest_frames for name, one in estimators.items() if one.needs == "volumes"}
+    records = (read_voxel_record(tree, name) for name in found.participants if tree.voxels(name).exists())
+    stored = next(filter(None, records), None)
+    if not needed and not stored:
+        if settings.voxels:
+            log.warning("%s has no effect: --model names no voxel model.", flag_of(min(settings.voxels)))
+        return None
+    fixed = {f"the model in {folder}": model.voxels for folder, model in trained.items() if model.voxels}
+    fixed |= {f"the features in {tree.root}": stored.settings} if stored and settings.level == "group" else {}
+    voxels = _agreed(settings.voxels, fixed, stored.settings if stored else Voxels())
+    for name, frames in needed.items():
+        if frames > voxels.max_frames:
+            raise UsageError(f"{name} needs {frames} frames, but --max-frames is {voxels.max_frames}. Raise that.")
+    spaces = [stored.origin.space] if stored else [model.origin.space for model in trained.values() if model.voxels]
+    volumes = _volumes(settings, found, spaces[0] if spaces else None, bool(needed))
+    if volumes is None:
+        if needed and not stored:
+            raise UsageError(
+                f"{min(needed)} needs voxels, but {_held(found, tree)}. Give volumes in a standard space as INPUT"
+                " (fMRIPrep's MNI152 output, HCP or ABIDE's func_preproc), or use --model msgcn."
+            )
+        return None
+    step = VoxelStep(tree, volumes, found.signal, voxels, is_optional=not needed)
+    if needed:
+        frames, name = max((frames, name) for name, frames in needed.items())
+        if short := too_short(volumes, frames, settings, bool(trained)):
+            raise DataError(
+                f"{name} needs {frames} frames a person, and scans are never padded, but {short}. Lower its time_depth"
+                " or draws with --set, or choose another --model."
+            )
+        log.info("Voxels: %s, on a %g mm grid.", volumes.origin, voxels.voxel_size)
+        _check_room(step, [name for name in found.participants if not tree.voxels(name).exists()])
+    return step
+
+
+def _agreed(given: Mapping[str, float], fixed: Mapping[str, Voxels], default: Voxels) -> Voxels:
+    voxels = replace(next(iter(fixed.values()), default), **given)  # type: ignore[arg-type]
+    for holder, own in fixed.items():
+        for name, value in asdict(own).items():
+            if getattr(voxels, name) != value:
+                raise UsageError(
+                    f"{flag_of(name)} {getattr(voxels, name):g} contradicts {holder}, where it is {value:g}. Leave the"
+                    " flag out, or run the participant level with it first."
+                )
+    return voxels
+
+
+def _held(found: Survey, tree: OutputTree) -> str:
+    if found.dataset is None:
+        return f"{tree.root} has no voxel features, and there is no INPUT to make them from"
+    return "INPUT holds only surfaces" if found.dataset.has_scans else "INPUT holds only region series"
+
+
+def _volumes(settings: Settings, found: Survey, space: str | None, is_needed: bool) -> Dataset | None:
+    dataset, signal = found.dataset, found.signal
+    if dataset is None or (dataset.has_scans and not mesh_of(dataset.origin.space)):
+        return dataset
+    signal = replace(signal, space=None if is_surface(signal.space) else signal.space)
+    try:
+        return discover(
+            settings.input_dir, found.layout, settings.participant_label, signal, Wishes(space, volumes=True)
+        )
+    except FcgnnError as error:
+        if is_needed:
+            raise NoInputError(f"The voxel models need volumes. {error}") from error
+        return None
+
+
+def _check_room(step: VoxelStep, people: Sequence[str]) -> None:
+    """The size of the store is judged from the first person whose scans can be opened."""
+    from bids_fcgnn.inputs.scans import open_scan
+
+    for name in (name for name in people if step.runs(name)):
+        try:
+            scans = [open_scan(run.scans, step.dataset.origin.space) for run in step.runs(name)]
+        except DataError:
+            continue
+        assert scans[0].geometry.grid
+        seen = scans[0].geometry.points * abs(np.linalg.det(scans[0].geometry.grid.affine))
+        frames = min(step.settings.max_frames, sum(scan.frames for scan in scans))
+        size = len(people) * frames * min(seen, BRAIN_MM3) / step.settings.voxel_size**3
+        free = shutil.disk_usage(next(one for one in (step.tree.root, *step.tree.root.parents) if one.exists())).free
+        if size > free:
+            raise WriteError(
+                f"The voxel features of {counted(people)} need about {size / 1e9:.1f} GB, and {step.tree.root} has"
+                f" {free / 1e9:.1f} GB free. Make room, lower --max-frames, or raise --voxel-size."
+            )
+        log.info("They will take about %s MB.", f"{size / 1e6:,.0f}")
+        return
