@@ -238,8 +238,8 @@ class FeatureRecord:
 
     @property
     def basis(self) -> str:
-        """The key of the input and of how it was cleaned. For scans it is the same on every atlas."""
-        return basis_of(self.sources, self.signal, self.origin)
+        """The key of the input and of how it was cleaned. It is the same on every atlas, so it omits series' files."""
+        return basis_of(self.sources if self.outlines else "", self.signal, self.origin)
 
     @property
     def mean_fd(self) -> float | None:
@@ -264,6 +264,8 @@ class CortexRecord:
     #: The keys of the person's own surface and of the trained model, where there was one.
     surface: str | None
     model: str | None
+    #: The version of the method.
+    method: int
     #: Its frames, less those that denoising took.
     spare_frames: int = 0
     files: tuple[str, ...] = ()
@@ -282,6 +284,8 @@ class VoxelRecord:
     settings: Voxels
     origin: Origin
     frames: int = 0
+    #: Digests of the volumes' files, by which a trained model knows them again.
+    fingerprints: tuple[str, ...] = ()
     content: str | None = None
     exclusion: str | None = None
 
@@ -340,8 +344,8 @@ class Result:
     by_site: Mapping[str, tuple[Figure, ...]]
     #: The first metric again, comparing only people of the same site.
     within_site: tuple[Figure, ...]
-    #: Whether the folds were too small to be measured one by one.
-    pooled: bool
+    #: On whom each metric was computed, in words.
+    averaging: str
     #: For each model, the share of people whose value lies inside their prediction interval.
     coverage: Mapping[str, float]
     exclusions: Mapping[str, str]

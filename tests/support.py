@@ -88,11 +88,11 @@ def planted_connectomes(people, sizes=(8, 14), seed=0):
     return [np.array([np.corrcoef(one.T) for one in series], dtype=np.float32) for series in scales], truth
 
 
-def in_volumes(truth, frames=50, shape=(6, 6, 6)):
-    """Volumes in which the value is planted as the smoothness of every frame."""
-    noise = np.random.default_rng(2).standard_normal((len(truth), *shape, frames), np.float32)
-    mixing = (0.25 * (truth + 1)).astype(np.float32).reshape(-1, 1, 1, 1, 1)
-    mixed = noise + mixing * sum(np.roll(noise, step, axis) for step in (-1, 1) for axis in (1, 2, 3))
+def in_volumes(truth, frames=50, shape=(8, 8, 8)):
+    """Volumes in which the value is planted as the share of the signal that all voxels have in common."""
+    random, share = np.random.default_rng(2), (0.45 * (truth + 1)).astype(np.float32).reshape(-1, 1, 1, 1, 1)
+    own, common = (random.standard_normal((len(truth), *size, frames), np.float32) for size in (shape, (1, 1, 1)))
+    mixed = np.sqrt(1 - share) * own + np.sqrt(share) * common
     return list((mixed - mixed.mean(axis=-1, keepdims=True)) / mixed.std(axis=-1, keepdims=True))
 
 

@@ -33,6 +33,7 @@ PUBLISHED: dict[str, Any] = {
     "parcel_epochs": 30,
     "parcel_batch_size": 16,
     "parcel_learning_rate": 0.005,
+    "parcel_optimizer": "adam",
     "homogeneity_weight": 0.0,
     "smoothness_weight": 0.0,
     "epochs": 30,
@@ -62,6 +63,7 @@ class DualMultiHopGCN(Parcellator, RegionGCN):
 
     needs: ClassVar[str] = "surfaces"
 
+    optimizer: str = "layerwise"
     joint_epochs: int = 2
     parcel_weight: float = 1.0
     individual: bool = True

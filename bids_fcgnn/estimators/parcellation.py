@@ -14,6 +14,7 @@ from bids_fcgnn.estimators.cortical_graph import CorticalGraph, PersonGraph
 from bids_fcgnn.graphs.hemisphere import Hemisphere
 from bids_fcgnn.graphs.mesh import Sphere
 from bids_fcgnn.learning.contract import Progress, State, part
+from bids_fcgnn.learning.optimizers import OPTIMIZERS
 from bids_fcgnn.learning.surfaces import Surfaces
 from bids_fcgnn.learning.training import NeuralEstimator
 from bids_fcgnn.models.dmhgcn import ParcelNetwork, homogeneity, roughness
@@ -33,6 +34,7 @@ class Parcellator(NeuralEstimator):
     parcel_epochs: int = 3
     parcel_batch_size: int = 2
     parcel_learning_rate: float = 0.01
+    parcel_optimizer: str = "adamw"
     homogeneity_weight: float = 12.0
     smoothness_weight: float = 3.0
 
@@ -43,6 +45,7 @@ class Parcellator(NeuralEstimator):
         self._require(narrowest >= 1, "parcel_widths", "numbers above 0")
         self._require(0 <= self.parcel_hops < narrowest, "parcel_hops", f"from 0 to {narrowest - 1}")
         self._require(self.parcel_learning_rate > 0, "parcel_learning_rate", "above 0")
+        self._require(self.parcel_optimizer in OPTIMIZERS, "parcel_optimizer", " or ".join(OPTIMIZERS))
         for setting in ("parcel_epochs", "parcel_batch_size"):
             self._require(getattr(self, setting) >= 1, setting, "at least 1")
         for setting in ("homogeneity_weight", "smoothness_weight"):
@@ -89,7 +92,11 @@ class Parcellator(NeuralEstimator):
         self, networks: nn.Module, batch_loss: Any, people: int, epochs: int, progress: Progress
     ) -> None:
         recipe = replace(
-            self, epochs=epochs, batch_size=self.parcel_batch_size, learning_rate=self.parcel_learning_rate
+            self,
+            epochs=epochs,
+            batch_size=self.parcel_batch_size,
+            learning_rate=self.parcel_learning_rate,
+            optimizer=self.parcel_optimizer,
         )
         generator = torch.Generator().manual_seed(self.random_state)
         recipe._train(networks, batch_loss, torch.arange(people), generator, progress)

@@ -37,7 +37,10 @@ class _Reader:
     def load(self, samples: Sequence[tuple[int, Frames]]) -> Tensor:
         """This runs beside the training, so it leaves the arithmetic to the device."""
         stacked = torch.from_numpy(np.stack([self.volumes.frames(*sample)[:, *self.box] for sample in samples]))
-        return stacked.pin_memory() if self.device.type == "cuda" else stacked
+        if self.device.type != "cuda":
+            return stacked
+        with torch.cuda.device(self.device):
+            return stacked.pin_memory()
 
     def scaled(self, loaded: Tensor) -> Tensor:
         return loaded.to(self.device, non_blocking=True) * self.scale

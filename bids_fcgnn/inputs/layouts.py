@@ -106,7 +106,7 @@ def discover(
 def _of_one_kind(candidates: Sequence[Candidate], wishes: Wishes) -> list[Candidate]:
     """Where there are both series and scans, the series serve if they are on the atlases that are wanted."""
     held = {one.content.casefold() for one in candidates if not one.is_scan}
-    takes_scans = bool(wishes.atlas_files) or not held >= {name.casefold() for name in wishes.atlases}
+    takes_scans = wishes.scans or bool(wishes.atlas_files) or not held >= {name.casefold() for name in wishes.atlases}
     return [one for one in candidates if one.is_scan == takes_scans] or list(candidates)
 
 

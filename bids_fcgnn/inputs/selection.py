@@ -26,7 +26,8 @@ class Wishes:
     space: str | None = None
     atlases: Sequence[str] = ()
     atlas_files: AtlasFiles = field(default_factory=dict)
-    #: Whether only volumes will do.
+    #: Whether scans go before series, and whether only volumes will do.
+    scans: bool = False
     volumes: bool = False
 
 

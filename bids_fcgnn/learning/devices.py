@@ -20,3 +20,8 @@ def resolve_device(requested: str) -> tuple[str, str]:
     if index >= torch.cuda.device_count():
         raise UsageError(f"--device {requested} does not exist. The last GPU is cuda:{torch.cuda.device_count() - 1}.")
     return f"cuda:{index}", f"cuda:{index} ({torch.cuda.get_device_name(index)})"
+
+
+def release_gpu_memory() -> None:
+    """Hand back what torch has cached, so that a worker can have it."""
+    torch.cuda.empty_cache()

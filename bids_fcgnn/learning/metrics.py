@@ -16,6 +16,7 @@ RESAMPLES = 2000
 CONFIDENCE = 0.95
 #: Below this many people in any fold, a metric is computed on the folds pooled.
 SMALLEST_FOLD = 10
+ON_EVERYONE = "computed on all people at once"
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,22 @@ class Predictions:
     values: Floats
     folds: NDArray[Any]
     positive: int | None = None
+    #: Where each site has models of its own, folds are pooled only within it: its mean is no one's prediction.
+    pools: NDArray[Any] | None = None
 
     @property
     def classes(self) -> int:
         return 0 if self.values.shape[2] == 1 else int(self.values.shape[2])
 
     def __getitem__(self, people: NDArray[Any]) -> "Predictions":
-        return Predictions(self.observed[people], self.values[:, people], self.folds[:, people], self.positive)
+        pools = None if self.pools is None else self.pools[people]
+        return Predictions(self.observed[people], self.values[:, people], self.folds[:, people], self.positive, pools)
+
+    @property
+    def averaging(self) -> str:
+        if self.pooled and self.pools is None:
+            return ON_EVERYONE
+        return f"computed in each {'site' if self.pooled else 'fold'}, then averaged"
 
     def repeats(self) -> Iterator[tuple[Floats, NDArray[Any], NDArray[np.bool_]]]:
         """Yield each repeat's values and folds, and whom it tested."""
@@ -68,8 +78,8 @@ def resampled_metrics(predictions: Predictions, weights: Floats) -> dict[str, Fl
     pooled = predictions.pooled
     with np.errstate(invalid="ignore", divide="ignore"):
         for values, folds, tested in predictions.repeats():
-            tests = [tested] if pooled else [folds == fold for fold in np.unique(folds[tested])]
-            for test in tests:
+            groups = folds if not pooled else np.zeros(len(folds)) if predictions.pools is None else predictions.pools
+            for test in (tested & (groups == group) for group in np.unique(groups[tested])):
                 arguments = predictions.observed[test], values[test], weights[:, test]
                 parts.append(
                     _class_metrics(*arguments, predictions.positive)

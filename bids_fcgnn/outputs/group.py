@@ -29,6 +29,8 @@ class AnalysisRecord:
     atlases: Sequence[str]
     #: The key of the features that each person was analysed with.
     features: Mapping[str, str]
+    #: The kinds of features that its models read.
+    needs: Sequence[str] = ()
 
 
 def write_analysis_record(tree: OutputTree, analysis: str, record: AnalysisRecord) -> None:
@@ -67,7 +69,7 @@ def write_result(tree: OutputTree, result: Result, predictions: Iterable[Sequenc
     sidecar = {
         "Target": target,
         "Validation": result.validation,
-        "Averaging": "computed on all people at once" if result.pooled else "computed in each fold, then averaged",
+        "Averaging": result.averaging,
         "Interval": "95% percentile interval, from resampling families",
         "PredictionIntervalCoverage": {model: round(share, 4) for model, share in result.coverage.items()},
         "PeopleLeftOut": len(result.exclusions),

@@ -35,6 +35,8 @@ class FoldModel:
     half_width: float | None
     #: The marks of those people, by which they are known again.
     held_out: tuple[str, ...]
+    #: The one site that it was trained on, under --cv-scheme within-site.
+    site: str | None = None
 
 
 @dataclass(frozen=True)
@@ -56,8 +58,9 @@ class TrainedModel:
     folds: tuple[FoldModel, ...]
     #: The group atlas of a model that draws parcellations.
     prior: Scale | None = None
-    #: How the features of a voxel model were made. Its `origin` is that of the volumes.
+    #: How the features of a voxel model were made. Its volumes need not be the files that `origin` is of.
     voxels: Voxels | None = None
+    voxel_origin: Origin | None = None
     #: The marks of the people whom every fold model was trained on, as in a holdout.
     never_held_out: tuple[str, ...] = ()
 
@@ -123,6 +126,7 @@ def read_model(folder: Path) -> TrainedModel:
             "scales": tuple(map(_scale, content["scales"])),
             "prior": content["prior"] and _scale(content["prior"]),
             "voxels": content["voxels"] and Voxels(**content["voxels"]),
+            "voxel_origin": content["voxel_origin"] and Origin(**content["voxel_origin"]),
             "never_held_out": tuple(content["never_held_out"]),
             "origin": Origin(**content["origin"]),
             "repetition_times": tuple(content["repetition_times"]),

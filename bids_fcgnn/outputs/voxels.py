@@ -31,6 +31,7 @@ def read_voxel_record(tree: OutputTree, participant: str) -> VoxelRecord | None:
         note = read_note(path)
         check_format(path, note.pop("format_version"), FORMAT_VERSION)
         nested: dict[str, Any] = {"settings": Voxels(**note["settings"]), "origin": Origin(**note["origin"])}
+        nested["fingerprints"] = tuple(note["fingerprints"])
         return record if (record := VoxelRecord(**note | nested)).participant == participant else None
     except NewerFormatError:
         raise

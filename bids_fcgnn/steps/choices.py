@@ -39,6 +39,12 @@ def models_to_train(settings: Settings) -> list[str]:
     return models
 
 
+def vertex_askers(settings: Settings) -> list[str]:
+    """Return the flags that need signals on the cortex."""
+    models = [f"--model {name}" for name in settings.model if make_estimator(name).needs == "surfaces"]
+    return models + ["--parcellation-atlas"] * bool(settings.parcellation_atlas)
+
+
 def in_table_order(by_model: Mapping[str, T]) -> dict[str, T]:
     """Order models as the registry does, so that tables do not depend on the order of commands."""
     return {model: by_model[model] for model in (*REGISTRY, *by_model) if model in by_model}

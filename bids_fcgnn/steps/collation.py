@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bids_fcgnn.learning.metrics import Predictions
+from bids_fcgnn.learning.metrics import ON_EVERYONE, Predictions
+from bids_fcgnn.outputs.files import remove, remove_folder
 from bids_fcgnn.outputs.group import AnalysisRecord, write_analysis_record, write_result
 from bids_fcgnn.outputs.scores import describe_target, update_scores
 from bids_fcgnn.records import Result, Score
@@ -78,13 +79,18 @@ def publish_applied(
         figures = measure(models, background.without(target.column).sites(measured), families, seed)
     covered = coverage({one.application.model.model: list(one.scores.values()) for one in scored})
     simulated = any(people.record(participant).origin.simulated for participant in people.records)
-    result = Result(name, target, "trained models", simulated, *figures, True, covered, exclusions, tuple(warnings))
+    result = Result(
+        name, target, "trained models", simulated, *figures, ON_EVERYONE, covered, exclusions, tuple(warnings)
+    )
     rows = (
         (participant, score.model, None, None, score.observed, score.predicted, score.probability)
         for one in scored
         for participant, score in one.scores.items()
     )
     write_result(people.tree, result, rows)
+    # What a cross-validation of the same name left does not belong to these figures.
+    remove(people.tree.group(name).glob("*_saliency.*"))
+    remove_folder(people.tree.group_parcellations(name))
     atlases = sorted(people.atlases)
     features = {participant: people.content(participant, atlases) for participant in people.records}
     write_analysis_record(people.tree, name, AnalysisRecord(design, {}, atlases, features))

@@ -136,7 +136,7 @@ class FeatureJob:
         # All is read and checked before anything is written, so a bad file leaves earlier outputs whole.
         key_on = self._source_keys(participant)
         keys = {atlas: key_on(atlas) for atlas in self.atlases}
-        basis = basis_of(keys[self.atlases[0]], self.signal, dataset.origin)
+        basis = basis_of(keys[self.atlases[0]] if dataset.has_scans else "", self.signal, dataset.origin)
         parcels = self.parcels if self._needs_parcels(participant, basis) else None
         voxels = self.voxels if self.voxels and not self.voxels.holds(participant, basis) else None
         is_one_pass = voxels and voxels.dataset.origin == dataset.origin and dataset.has_scans

@@ -2,17 +2,14 @@
 
 from bids_fcgnn.errors import DataError, listing
 from bids_fcgnn.records import Dataset
-from bids_fcgnn.settings import Settings
-from bids_fcgnn.steps.schemes import FEWEST_PEOPLE
 
 
-def too_short(dataset: Dataset, fewest: int, settings: Settings, has_trained: bool) -> str | None:
-    """Name the people with fewer frames than a model needs, if the command cannot do without them."""
+def too_short(dataset: Dataset, fewest: int, needed: int) -> str | None:
+    """Name the people with fewer frames than a model needs, if without them there are under `needed` people."""
     # Commands on region series need none of the imaging libraries.
     from bids_fcgnn.inputs.scans import open_scan
 
-    trains = settings.model and not (has_trained or settings.is_array_job or settings.no_scores)
-    needed, short, enough = FEWEST_PEOPLE if trains else 1, [], 0
+    short, enough = [], 0
     for participant, runs in dataset.runs.items():
         try:
             frames = sum(open_scan(run.scans, dataset.origin.space).frames for run in runs if run.scans)

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bids_fcgnn.errors import DataError, FcgnnError, NoInputError, UsageError, listing
-from bids_fcgnn.estimators.registry import make_estimator
 from bids_fcgnn.inputs.atlases import dataset_atlases, find_atlas, name_files, standard_name
 from bids_fcgnn.inputs.spaces import VOLUME_TEMPLATES, base_of, mesh_of
 from bids_fcgnn.outputs.cortex import read_cortex
@@ -14,7 +13,10 @@ from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.outputs.trained import TrainedModel
 from bids_fcgnn.records import Dataset
 from bids_fcgnn.settings import Settings, is_atlas_path
+from bids_fcgnn.steps.choices import vertex_askers
 from bids_fcgnn.steps.lengths import too_short
+from bids_fcgnn.steps.people import shared_prior
+from bids_fcgnn.steps.schemes import FEWEST_PEOPLE
 from bids_fcgnn.steps.survey import Survey
 
 if TYPE_CHECKING:
@@ -30,9 +32,8 @@ def plan_parcels(
 ) -> "ParcelStep | None":
     """Parcellations that no flag asked for are skipped, with a warning, where they cannot be made."""
     drawing = {folder: model for folder, model in trained.items() if model.prior}
-    asked = [f"--model {name}" for name in settings.model if make_estimator(name).needs == "surfaces"]
-    asked += [f"The model in {folder}" for folder in drawing]
-    asked += ["--parcellation-atlas"] if settings.parcellation_atlas else []
+    flags = vertex_askers(settings)
+    asked = [*flags, *(f"The model in {folder}" for folder in drawing)]
     if settings.no_parcellation and asked:
         raise UsageError(f"{asked[0]} needs the signals on the cortex that --no-parcellation leaves out. Drop one.")
     dataset = found.dataset
@@ -43,8 +44,8 @@ def plan_parcels(
         )
     if settings.no_parcellation or (dataset and not dataset.has_scans):
         return None
-    records = (read_cortex(tree, name) for name in found.participants if settings.level == "group")
-    stored = next((record.atlas for record in records if record), None)
+    records = [one for name in found.participants if settings.level == "group" and (one := read_cortex(tree, name))]
+    stored = shared_prior(records).atlas if records else None
     if dataset is None:
         _check_stored(settings, tree, asked, stored)
         return None
@@ -58,10 +59,11 @@ def plan_parcels(
             raise
         log.warning("No parcellations are made. %s --no-parcellation turns this warning off.", error)
         return None
-    if asked:
+    if flags:
         from bids_fcgnn.graphs.quality import FEWEST_FRAMES
 
-        if short := too_short(dataset, FEWEST_FRAMES, settings, bool(trained)):
+        trains = settings.model and not (trained or settings.is_array_job or settings.no_scores)
+        if short := too_short(dataset, FEWEST_FRAMES, FEWEST_PEOPLE if trains else 1):
             raise DataError(
                 f"{asked[0]} cannot be used: the scans are too short to parcellate. That needs {FEWEST_FRAMES} volumes"
                 f" a person, beyond those that denoising takes, but {short}. Add runs, or use --model msgcn."
@@ -121,14 +123,16 @@ def _step(
     source = find_atlas(
         next((one for one in own if one.casefold() == name.casefold()), name), own, space, "--parcellation-atlas"
     )
-    regions = lay_prior(source, dataset.origin.space).atlas.regions
-    if trained and (prior := trained[1].prior) and (prior.atlas, len(prior.regions)) != (source.name, len(regions)):
-        if not stored:
+    atlas = lay_prior(source, dataset.origin.space).atlas
+    if trained and (prior := trained[1].prior) and prior.outlines != atlas.outlines:
+        # In another space the regions have other outlines, and only their names can tell.
+        is_same = trained[1].origin.space != dataset.origin.space and prior.regions == atlas.names
+        if not is_same and not stored:
             raise DataError(
-                f"The model in {trained[0]} starts from the {len(prior.regions)} regions of {prior.atlas}, but"
-                f" {listing(source.files)} has {len(regions)}. Give its own atlas with --parcellation-atlas."
+                f"The model in {trained[0]} starts from another {prior.atlas} than {listing(source.files)}: their"
+                " regions differ. Give its own atlas with --parcellation-atlas."
             )
-        trained = None
+        trained = trained if is_same else None
     how = f"drawn by the model in {trained[0]}" if trained else "fitted to each person alone"
     if settings.level == "participant":
         log.info("Parcellations: from %s, %s.", source.name, how)

@@ -47,31 +47,25 @@ class People:
         return record.content if record else None
 
     def voxel_settings(self, participants: Collection[str]) -> tuple[Voxels, Origin]:
-        records = [self.voxels[name] for name in participants]
-        remedy = "Run the participant level again on everyone, with a voxel model and one set of flags."
-        for name in (field.name for field in fields(Voxels)):
-            the_same([(one.participant, getattr(one.settings, name)) for one in records], flag_of(name), remedy)
-        return records[0].settings, the_same([(one.participant, one.origin) for one in records], "volumes", remedy)
+        return shared_voxels([self.voxels[name] for name in participants])
 
     def prior(self, participants: Collection[str]) -> Scale:
-        records = [self.cortices[name] for name in participants]
-        remedy = "Run the participant level again on everyone, with one --parcellation-atlas."
-        the_same([(one.participant, one.atlas) for one in records], "--parcellation-atlas", remedy)
-        the_same([(one.participant, one.outlines) for one in records], f"version of {records[0].atlas}", remedy)
-        return Scale(records[0].atlas, records[0].regions, records[0].outlines)
+        return shared_prior([self.cortices[name] for name in participants])
 
     def record(self, participant: str) -> FeatureRecord:
         """One of a person's records, for what is the same on every atlas."""
         return self.records[participant][min(self.atlases)]
 
-    def content(self, participant: str, atlases: Sequence[str]) -> str:
-        return key_of([self.records[participant][atlas].content for atlas in atlases])
+    def content(self, participant: str, atlases: Sequence[str], needs: Sequence[str] = ()) -> str:
+        own = filter(None, (self.own_content(participant, kind) for kind in needs))
+        return key_of([*(self.records[participant][atlas].content for atlas in atlases), *own])
 
     def fingerprints(self, participant: str) -> set[str]:
         return _fingerprints(self.records[participant].values())
 
     def marks(self, participant: str, family: str | None) -> set[str]:
-        return marks_of(list(self.records[participant].values()), family)
+        volumes = self.voxels[participant].fingerprints if participant in self.voxels else ()
+        return marks_of(list(self.records[participant].values()), family) | set(volumes)
 
     def repetition_times(self, participants: Collection[str]) -> tuple[float, ...]:
         runs = (run for participant in participants for run in self.record(participant).kept_runs)
@@ -160,6 +154,20 @@ def stored_signal(records: Sequence[FeatureRecord]) -> Signal:
         for name in (field.name for field in fields(Signal))
     }
     return Signal(**shared)
+
+
+def shared_voxels(records: Sequence[VoxelRecord]) -> tuple[Voxels, Origin]:
+    remedy = "Run the participant level again on everyone, with a voxel model and one set of flags."
+    for name in (field.name for field in fields(Voxels)):
+        the_same([(one.participant, getattr(one.settings, name)) for one in records], flag_of(name), remedy)
+    return records[0].settings, the_same([(one.participant, one.origin) for one in records], "volumes", remedy)
+
+
+def shared_prior(records: Sequence[CortexRecord]) -> Scale:
+    remedy = "Run the participant level again on everyone, with one --parcellation-atlas."
+    the_same([(one.participant, one.atlas) for one in records], "--parcellation-atlas", remedy)
+    the_same([(one.participant, one.outlines) for one in records], f"version of {records[0].atlas}", remedy)
+    return Scale(records[0].atlas, records[0].regions, records[0].outlines)
 
 
 def the_same(values: Sequence[tuple[str, T]], what: str, remedy: str) -> T:

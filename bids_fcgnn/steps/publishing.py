@@ -41,7 +41,7 @@ class PublishJob:
         models = {model: self._predictions(model) for model in self.fits}
         reaches = {model: self._reaches(predictions) for model, predictions in models.items()}
         scores = {model: list(self._scores(model, models[model], reaches[model])) for model in models}
-        sites, tested = analysis.background.sites(analysis.participants), analysis.tested
+        sites, tested = self._sites, analysis.tested
         measured = {model: predictions[tested] for model, predictions in models.items()}
         figures, by_site, within_site = measure(measured, sites[tested], analysis.families[tested], self.seed)
         result = Result(
@@ -52,7 +52,7 @@ class PublishJob:
             figures,
             by_site,
             within_site,
-            next(iter(models.values())).pooled,
+            next(iter(models.values())).averaging,
             coverage(scores),
             analysis.exclusions,
             analysis.warnings,
@@ -65,17 +65,23 @@ class PublishJob:
         write_result(tree, result, self._rows(models))
         self._write_scores(scores, result.simulated)
         atlases = sorted(self.people.atlases)
-        features = {name: self.people.content(name, atlases) for name in analysis.participants}
-        write_analysis_record(tree, analysis.name, AnalysisRecord(self.design, self.recipes, atlases, features))
+        needs = sorted({make_estimator(model).needs for model in models})
+        features = {name: self.people.content(name, atlases, needs) for name in analysis.participants}
+        write_analysis_record(tree, analysis.name, AnalysisRecord(self.design, self.recipes, atlases, features, needs))
         self._remove_replaced()
         return result
+
+    @property
+    def _sites(self) -> NDArray[np.str_]:
+        return self.analysis.background.sites(self.analysis.participants)
 
     def _predictions(self, model: str) -> Predictions:
         analysis = self.analysis
         values = np.full((*analysis.folds.shape, len(analysis.target.classes) or 1), np.nan)
         for (repeat, fold), stored in self.fits[model].items():
             values[repeat - 1, analysis.held_out(repeat, fold)] = stored.values()
-        return Predictions(analysis.observed, values, analysis.folds, positive_index(analysis.target))
+        pools = self._sites if analysis.scheme == "within-site" else None
+        return Predictions(analysis.observed, values, analysis.folds, positive_index(analysis.target), pools)
 
     def _reaches(self, predictions: Predictions) -> NDArray[np.float64]:
         """Half of each person's interval in each repeat, from the errors in the other folds. NaN if there is none."""
@@ -114,6 +120,7 @@ class PublishJob:
         for (repeat, fold), stored in self.fits[model].items():
             held_out = np.flatnonzero(analysis.held_out(repeat, fold))
             file = people.tree.fold_weights(analysis.name, model, stored.key).name
+            site = str(self._sites[held_out[0]]) if analysis.scheme == "within-site" else None
             reach = float(reaches[repeat - 1, held_out[0]])
             folds.append(
                 FoldModel(
@@ -123,17 +130,18 @@ class PublishJob:
                     stored.weights_digest(),
                     reach if np.isfinite(reach) else None,
                     self._marks(held_out),
+                    site,
                 )
             )
         needs = make_estimator(model).needs
-        voxels, origin = people.voxel_settings(analysis.participants) if needs == "volumes" else (None, people.origin())
+        voxels, origin = people.voxel_settings(analysis.participants) if needs == "volumes" else (None, None)
         return TrainedModel(
             analysis.name,
             model,
             self.recipes[model],
             analysis.target,
             people.scales(),
-            origin,
+            people.origin(),
             people.repetition_times(analysis.participants),
             {name: one.kind for name, one in analysis.background.covariates.items() if needs == "covariates"},
             len(analysis.participants),
@@ -141,6 +149,7 @@ class PublishJob:
             tuple(folds),
             people.prior(analysis.participants) if needs == "surfaces" else None,
             voxels,
+            origin,
             self._marks(np.flatnonzero(~analysis.tested)),
         )
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from bids_fcgnn.errors import DataError, listing
 from bids_fcgnn.inputs.phenotypes import Phenotypes
+from bids_fcgnn.inputs.values import category_key
 from bids_fcgnn.outputs.features import Scale, StoredCohort
 from bids_fcgnn.outputs.scores import read_applied, update_applied
 from bids_fcgnn.outputs.trained import TrainedModel
@@ -60,7 +61,8 @@ class Application:
         if values is None:
             return score
         predicted, probability = prediction_of(model.target, np.array(values))
-        widths = [model.folds[index].half_width for index in case.folds] if case.known else [model.half_width]
+        of_own_folds = case.known or model.folds[0].site
+        widths = [model.folds[index].half_width for index in case.folds] if of_own_folds else [model.half_width]
         score = replace(score, predicted=predicted, probability=probability)
         if warning or None in widths:
             return score
@@ -87,11 +89,16 @@ def plan_application(
         lack = people.lacks(participant, estimator.needs, estimator.fewest_frames)
         folds = () if lack else model.unseen_folds(marks)
         warnings = list(_mismatches(model, people, participant))
+        if model.folds[0].site and folds and not model.knows(marks):
+            site = category_key(background.sites([participant])[0])
+            if own := tuple(index for index in folds if category_key(model.folds[index].site or "") == site):
+                folds = own
+            else:
+                warnings.append("each model was trained within one site, and none at this person's")
         warnings += [f"no value of {column}" for column, one in covariates.items() if participant not in one.values]
         if not folds:
             warnings.append(f"not scored: {lack or 'every fold model was trained on this person or a relative'}")
-        atlases = [scale.atlas for scale in model.scales]
-        content = people.content(participant, atlases), people.own_content(participant, estimator.needs)
+        content = people.content(participant, [scale.atlas for scale in model.scales], [estimator.needs])
         key = key_of(digest, content, folds, [one.values.get(participant) for one in covariates.values()])
         cases[participant] = Case(folds, model.knows(marks), tuple(warnings), key)
     return Application(name, folder, model, covariates, cases)
@@ -104,7 +111,7 @@ def _mismatches(model: TrainedModel, people: People, participant: str) -> Iterat
             f"The voxel features of {participant} were made with other settings than those of {model.model}."
             " Run the participant level with --trained-model, on the folder with the scans."
         )
-    own, trained = asdict((voxels or people.record(participant)).origin), asdict(model.origin)
+    own, trained = asdict((voxels or people.record(participant)).origin), asdict(model.voxel_origin or model.origin)
     for fact in ("layout", "space", "denoising", "task"):
         if own[fact] != trained[fact]:
             yield f"{fact} is {own[fact] or 'unknown'}, but was {trained[fact] or 'unknown'} in training"

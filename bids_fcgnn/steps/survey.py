@@ -14,6 +14,7 @@ from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.outputs.trained import TrainedModel
 from bids_fcgnn.records import Dataset, FeatureRecord, Origin, counted, person_of
 from bids_fcgnn.settings import Settings, Signal, flag_of, shown
+from bids_fcgnn.steps.choices import vertex_askers
 from bids_fcgnn.steps.people import stored_signal
 from bids_fcgnn.steps.scales import Atlases, asked_atlases, settle_atlases
 from bids_fcgnn.timeseries.strategies import STRATEGIES
@@ -54,10 +55,10 @@ def survey(settings: Settings, tree: OutputTree, trained: Sequence[TrainedModel]
     if records:
         signal = _agreed(records, given, tree)
     asked = asked_atlases(settings, trained, records)
-    origins = [one.origin for one in records] or [
-        model.origin for model in sorted(trained, key=lambda one: bool(one.voxels))
-    ]
-    wishes = Wishes(origins[0].space if origins else None, asked.names, asked.files)
+    origins = [one.origin for one in records] or [model.origin for model in trained]
+    wishes = Wishes(
+        origins[0].space if origins else None, asked.names, asked.files, scans=bool(vertex_askers(settings))
+    )
     dataset = discover(root, settings.input_type, labels, signal, wishes) if has_input else None
     if (
         dataset

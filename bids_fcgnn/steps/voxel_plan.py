@@ -13,12 +13,15 @@ from bids_fcgnn.estimators.registry import make_estimator
 from bids_fcgnn.inputs.layouts import discover
 from bids_fcgnn.inputs.selection import Wishes
 from bids_fcgnn.inputs.spaces import is_surface, mesh_of
+from bids_fcgnn.outputs.group import read_analysis_record
 from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.outputs.trained import TrainedModel
 from bids_fcgnn.outputs.voxels import read_voxel_record
 from bids_fcgnn.records import Dataset, counted
 from bids_fcgnn.settings import Settings, Voxels, flag_of
 from bids_fcgnn.steps.lengths import too_short
+from bids_fcgnn.steps.people import shared_voxels
+from bids_fcgnn.steps.schemes import FEWEST_PEOPLE
 from bids_fcgnn.steps.survey import Survey
 from bids_fcgnn.steps.voxels import VoxelStep
 
@@ -36,8 +39,12 @@ def plan_voxels(
     recipes |= {model.model: model.settings for model in trained.values() if model.voxels}
     estimators = {name: make_estimator(name, **recipe) for name, recipe in recipes.items()}
     needed = {name: one.fewest_frames for name, one in estimators.items() if one.needs == "volumes"}
-    records = (read_voxel_record(tree, name) for name in found.participants if tree.voxels(name).exists())
-    stored = next(filter(None, records), None)
+    records = [
+        one for name in found.participants if tree.voxels(name).exists() and (one := read_voxel_record(tree, name))
+    ]
+    stored = records[0] if records else None
+    if records and settings.level == "group":
+        shared_voxels(records)
     if not needed and not stored:
         if settings.voxels:
             log.warning("%s has no effect: --model names no voxel model.", flag_of(min(settings.voxels)))
@@ -48,7 +55,9 @@ def plan_voxels(
     for name, frames in needed.items():
         if frames > voxels.max_frames:
             raise UsageError(f"{name} needs {frames} frames, but --max-frames is {voxels.max_frames}. Raise that.")
-    spaces = [stored.origin.space] if stored else [model.origin.space for model in trained.values() if model.voxels]
+    spaces = (
+        [stored.origin.space] if stored else [one.voxel_origin.space for one in trained.values() if one.voxel_origin]
+    )
     volumes = _volumes(settings, found, spaces[0] if spaces else None, bool(needed))
     if volumes is None:
         if needed and not stored:
@@ -57,10 +66,14 @@ def plan_voxels(
                 " (fMRIPrep's MNI152 output, HCP or ABIDE's func_preproc), or use --model msgcn."
             )
         return None
-    step = VoxelStep(tree, volumes, found.signal, voxels, is_optional=not needed)
+    # An earlier voxel model is refitted with the others, so people who have been added need voxels too.
+    earlier = (read_analysis_record(tree, name) for name in tree.analyses() if not settings.overwrite)
+    is_optional = not needed and not any(one and "volumes" in one.needs for one in earlier)
+    step = VoxelStep(tree, volumes, found.signal, voxels, is_optional, max(needed.values(), default=0))
     if needed:
         frames, name = max((frames, name) for name, frames in needed.items())
-        if short := too_short(volumes, frames, settings, bool(trained)):
+        trains = not (trained or settings.is_array_job or settings.no_scores)
+        if trains and (short := too_short(volumes, frames, FEWEST_PEOPLE)):
             raise DataError(
                 f"{name} needs {frames} frames a person, and scans are never padded, but {short}. Lower its time_depth"
                 " or draws with --set, or choose another --model."

@@ -27,6 +27,8 @@ class VoxelStep:
     settings: Voxels
     #: Whether only those who already have voxel features get them, so that none goes stale.
     is_optional: bool = False
+    #: What the command's voxel models need.
+    fewest_frames: int = 0
 
     def runs(self, participant: str) -> list[Run]:
         return [run for run in self.dataset.runs.get(participant, ()) if run.scans]
@@ -68,7 +70,8 @@ class VoxelStep:
         exclusion = (
             exclusion_of(records, self.signal) if records else self.dataset.unselected.get(participant, "no volumes")
         )
-        record, voxels = replace(self._blank(participant, basis), exclusion=exclusion), None
+        marks = tuple(scan_digest(path)[:20] for run in self.runs(participant) for path in run.scans.values())
+        record, voxels = replace(self._blank(participant, basis), fingerprints=marks, exclusion=exclusion), None
         if not exclusion:
             runs = [own.voxels for own, one in zip(signals, records, strict=True) if own.voxels and not one.exclusion]
             runs = [

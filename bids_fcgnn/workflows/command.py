@@ -45,7 +45,11 @@ def run_command(plan: Plan, display: Display) -> Summary:
     people = load_people(tree, found.participants, found.atlases.names, {**found.departed, **unreadable})
     _report_exclusions({name: reason for name, reason in people.excluded.items() if name not in failures})
     _report_dropped_runs(people)
-    _report_unparcellated(people)
+    _report_lacks("Not parcellated", {name: one.exclusion for name, one in people.cortices.items()})
+    if frames := plan.voxels and plan.voxels.fewest_frames:
+        _report_lacks(
+            "Of no use to a voxel model", {name: people.lacks(name, "volumes", frames) for name in people.records}
+        )
     # Going on without someone who was analysed before would replace whole results with lesser ones.
     if failures and (not people.records or (plan.targets and any(map(tree.stored_features, failures)))):
         return Summary(people.records, failures=failures)
@@ -101,9 +105,9 @@ def _report_dropped_runs(people: People) -> None:
         log.debug("All of them: %s", "; ".join(dropped.values()))
 
 
-def _report_unparcellated(people: People) -> None:
-    if reasons := {name: f"{name} ({one.exclusion})" for name, one in people.cortices.items() if one.exclusion}:
-        log.warning("Not parcellated: %s: %s.", counted(reasons), listing(reasons.values(), 5))
+def _report_lacks(title: str, lacks: Mapping[str, str | None]) -> None:
+    if reasons := {name: f"{name} ({lack})" for name, lack in lacks.items() if lack}:
+        log.warning("%s: %s: %s.", title, counted(reasons), listing(reasons.values(), 5))
         log.debug("All of them: %s", "; ".join(reasons.values()))
 
 
@@ -116,7 +120,8 @@ def _report_outdated(plan: Plan, people: People, fresh: set[str]) -> None:
         changed = [
             one
             for one, key in record.features.items()
-            if one in people.excluded or (one in people.records and people.content(one, record.atlases) != key)
+            if one in people.excluded
+            or (one in people.records and people.content(one, record.atlases, record.needs) != key)
         ]
         if changed:
             log.warning(

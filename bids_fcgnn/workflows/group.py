@@ -6,6 +6,7 @@ from contextlib import ExitStack, nullcontext
 from pathlib import Path
 
 from bids_fcgnn.inputs.targets import read_like
+from bids_fcgnn.learning.devices import release_gpu_memory
 from bids_fcgnn.outputs.files import locked
 from bids_fcgnn.outputs.trained import TrainedModel, read_model
 from bids_fcgnn.records import Result, counted, duration
@@ -69,6 +70,7 @@ def _announce(jobs: Sequence[FoldJob], plan: Plan, engine: Engine) -> None:
     threads = plan.settings.omp_nthreads
     with limited_threads(threads):
         seconds = training_seconds(jobs)
+    release_gpu_memory()
     slow = sum(any(stored.model in seconds for stored, _ in job.models) for job in jobs)
     at_once = max(1, min(slow, engine.cores // threads)) if plan.device == "cpu" else 1
     for model, own in seconds.items():

@@ -80,3 +80,20 @@ def test_refusals(cohort, tmp_path, fcgnn, flags, code, message):
 
 def test_another_scheme_is_another_design(cohort, out, fcgnn):
     assert "--cv-scheme was kfold" in fcgnn(cohort, out, "group", "--cv-scheme", "holdout", code=2).error
+
+
+def test_within_site_never_counts_a_sites_mean_as_a_prediction(data, tmp_path, fcgnn):
+    def offset(frame):
+        return frame.assign(
+            site=np.repeat(["a", "b", "tiny"], [26, 28, 6]),
+            age=frame.noise.astype(float) + np.repeat([0, 50, 99], [26, 28, 6]),
+        )
+
+    edit_table(data / "participants.tsv", offset)
+    edit_table(data / "participants.tsv", lambda frame: frame.assign(age=frame.age.mask(frame.index == 0, "n/a")))
+    rows, _, _ = run(fcgnn, data, tmp_path / "out", "--cv-scheme", "within-site")
+    each = [own.predicted.corr(own.age) for _, own in rows.groupby("site")]
+    assert metric(tmp_path / "out", "age", "ridge", "r").value == pytest.approx(np.mean(each)) and max(each) < 0.6
+    at_a, elsewhere = (table(tmp_path / f"out/{name}/{name}_scores.tsv").iloc[0] for name in ("sub-0001", "sub-0060"))
+    assert -5 < at_a.low < at_a.predicted < at_a.high < 5
+    assert "none at this person's" in elsewhere.warning and np.isnan(elsewhere.low)

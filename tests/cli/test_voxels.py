@@ -131,6 +131,78 @@ def test_a_short_scan_is_listed_and_a_trained_model_scores_new_people(waves, tmp
     assert 0 < scores.tempo_cnn4d_probability[0] < 1 and "15 frames" in scores.tempo_cnn4d_warning[1]
 
 
+def test_a_voxel_model_knows_its_training_people_in_a_nameless_dataset_of_surfaces_and_volumes(
+    scanned, tmp_path, fcgnn
+):
+    data, out = tmp_path / "in", tmp_path / "out"
+    write_fmriprep_cohort(data, "cifti", 20)
+    for folder in scanned.glob("data/sub-*"):
+        shutil.copytree(folder, data / folder.name, dirs_exist_ok=True)
+    (data / "dataset_description.json").unlink()
+    flags = ("--no-parcellation", "--atlas", "Sim28")
+    fcgnn(data, out, "group", "--target", "age", *flags, "--voxel-size", "16", *BRIEF, "--test-fraction", "0.5")
+    name = table(out / "group/age/predictions.tsv").participant_id[0]
+    before = table(out / name / f"{name}_scores.tsv")
+    assert "fsLR" in fcgnn(data, out, "participant", "--participant-label", name, *flags).err
+    fcgnn(
+        scanned / "data",
+        tmp_path / "volumes",
+        "participant",
+        "--trained-model",
+        out,
+        "--participant-label",
+        name,
+        *flags,
+    )
+    for root in (out, tmp_path / "volumes"):
+        after = table(root / name / f"{name}_scores.tsv")
+        assert after.source[0] == "out-of-fold" and after.predicted[0] == pytest.approx(before.predicted[0])
+
+
+def test_people_who_are_added_get_voxels_and_mixed_settings_are_refused(waves, tmp_path, fcgnn):
+    data, out = shutil.copytree(waves, tmp_path / "in", ignore=shutil.ignore_patterns("sub-00[34]?")), tmp_path / "out"
+    fcgnn(data, out, "group", "--target", "tempo", "--voxel-size", "16", "--no-parcellation", *BRIEF)
+    shutil.copytree(waves / "sub-0030", data / "sub-0030")
+    command = (
+        data,
+        out,
+        "group",
+        "--target",
+        "tempo",
+        "--model",
+        "ridge",
+        "--cv-scheme",
+        "holdout",
+        "--no-parcellation",
+    )
+    assert "of 30 people: cnn4d" in fcgnn(*command).err
+    fcgnn(data, out, "participant", "--participant-label", "0001", *FEATURES, "--voxel-size", "20")
+    assert "processed in different ways" in fcgnn(*command, code=65).error
+    assert "out of date" in fcgnn(data, out, "participant", *FEATURES, "--voxel-size", "20").err
+
+
+def test_abides_volumes_serve_beside_its_series(scans):
+    scans.root.mkdir()
+    volume(scans.root / "NYU_0050952_func_preproc.nii.gz", noise(8, 6, 4, 15))
+    for seed, atlas in enumerate(("ho", "cc200")):
+        np.savetxt(
+            scans.root / f"NYU_0050952_rois_{atlas}.1D",
+            noise(15, 3, seed=seed),
+            header="1\t#2\t#3",
+            comments="#",
+            delimiter="\t",
+        )
+    assert (
+        "15 frames are left, and it needs 20" in scans.run(*FEATURES, "--atlas", "ho", "cc200", "--min-time", "0").err
+    )
+    assert "up to date" in scans.run(*FEATURES, "--atlas", "cc200", "--min-time", "0").err
+    scans.atlas = None
+    assert (
+        "fcgnn-data fetch"
+        in scans._fcgnn(scans.root, scans.out / "new", "participant", "--model", "dmhgcn", code=66).error
+    )
+
+
 def test_refusals_come_before_any_work(cohort, waves, tmp_path, fcgnn, monkeypatch):
     out = tmp_path / "out"
     assert "only region series" in fcgnn(cohort, out, "participant", "--model", "cnn4d", code=2).error

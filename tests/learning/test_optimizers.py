@@ -17,3 +17,18 @@ def test_steps_equal_torchs_optimisers(kind, peer):
         ours.step(0.05)
         theirs.step()
     torch.testing.assert_close(own, other)
+
+
+def test_layerwise_is_adamw_where_all_gradients_are_alike_and_keeps_their_ratios_where_not():
+    own, other = (torch.ones(3, requires_grad=True) for _ in range(2))
+    ours, theirs = Optimizer("layerwise", [own], 0.1), torch.optim.AdamW([other], lr=0.05, weight_decay=0.1)
+    for _ in range(4):
+        theirs.zero_grad()
+        (own.sin().sum() + other.sin().sum()).backward()
+        ours.step(0.05)
+        theirs.step()
+    torch.testing.assert_close(own, other)
+    weights = torch.zeros(2, requires_grad=True)
+    (weights @ torch.tensor([1.0, 10.0])).backward()
+    Optimizer("layerwise", [weights], 0).step(0.1)
+    assert (weights[1] / weights[0]).item() == pytest.approx(10)
