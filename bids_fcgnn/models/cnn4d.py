@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -50,11 +51,9 @@ class FourDimensionalNetwork(nn.Module):
         self.dropout = nn.Dropout(dropout)
         self.last = nn.Conv1d(features, channels[2], kernel_depth)
         self.output = nn.Linear(channels[2] * (1 if pool_time else frames - 3 * (kernel_depth - 1)), outputs)
-        if not normalise and self.last.bias is not None:
-            # Its inputs are all positive. Weights that do not sum to 0 would switch a lone filter off for everyone.
-            with torch.no_grad():
-                self.last.weight -= self.last.weight.mean(dim=(1, 2), keepdim=True)
-            nn.init.constant_(self.last.bias, 0.5)
+        if not normalise:
+            _start_near_mean(self.convolutions[1])
+            _start_near_mean(self.last)
 
     def stages(self, values: Tensor) -> list[Tensor]:
         """Return what each of the three convolutions gives, after its pooling and ReLU."""
@@ -72,3 +71,11 @@ class FourDimensionalNetwork(nn.Module):
         series = self.stages(values)[-1]
         outputs: Tensor = self.output(series.mean(dim=-1) if self.pool_time else series.flatten(1))
         return outputs
+
+
+@torch.no_grad()
+def _start_near_mean(layer: Any) -> None:
+    """A layer after a ReLU sees only positive values. With random weights, a lone filter is often off for everyone."""
+    flat = layer.weight.flatten(1)
+    flat.copy_(0.3 * (flat - flat.mean(dim=1, keepdim=True)) + 1 / flat.shape[1])
+    layer.bias.zero_()

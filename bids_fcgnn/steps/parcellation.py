@@ -75,8 +75,8 @@ class ParcelStep:
     def _blank(self, participant: str, basis: str, surfaces: Sequence[tuple[Path, ...]]) -> CortexRecord:
         prior, digests = self._prior, [content_digest(path) for own in surfaces for path in own]
         table = (prior.atlas.names, prior.keys, prior.colours)
-        made = (basis, key_of(digests) if digests else None, self._model_key, METHOD)
-        return CortexRecord(participant, self.source.name, *table, prior.atlas.outlines, *made)
+        outlines, surface = prior.atlas.outlines, key_of(digests) if digests else None
+        return CortexRecord(participant, self.source.name, *table, outlines, basis, surface, self._model_key, METHOD)
 
     def holds(self, participant: str, runs: Sequence[Run], basis: str) -> bool:
         stored, surfaces = read_cortex(self.tree, participant), self._surfaces(runs)

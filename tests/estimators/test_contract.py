@@ -21,12 +21,10 @@ from tests.support import in_volumes, on_spheres, planted_connectomes, planted_s
 SHORT = {"msgcn": {"seeds": 2, "batch_size": 16}, "msgcn-published": {"epochs": 25}}
 SHORT["dmhgcn"] = {"seeds": 2, "batch_size": 16, "parcel_epochs": 1, "joint_epochs": 1}
 SHORT["dmhgcn-published"] = {"parcel_epochs": 2, "parcel_batch_size": 2, "epochs": 60, "joint_epochs": 1}
-SHORT["cnn4d"] = {"epochs": 4, "draws": 2, "time_depth": 10, "channels": (4, 4, 8)}
-SHORT["cnn4d-published"] = {"epochs": 8, "draws": 2, "time_depth": 20, "skip_frames": 2}
-SHORT |= {
-    name: {"epochs": 4, "width": 4, "learning_rate": 0.005, "dropout": 0.1}
-    for name in ("cnn3d", "alexnet3d", "t3d", "2cc3d")
-}
+FAST = {"epochs": 3, "learning_rate": 0.01, "dropout": 0.0}
+SHORT["cnn4d"] = FAST | {"draws": 2, "time_depth": 10, "channels": (4, 4, 8)}
+SHORT["cnn4d-published"] = {"epochs": 14, "draws": 2, "time_depth": 20}
+SHORT |= {name: FAST | {"width": 4} for name in ("cnn3d", "alexnet3d", "t3d", "2cc3d")}
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 every_model = pytest.mark.parametrize("name", model_names())
 TRAIN, TEST = np.arange(100), np.arange(100, 140)
