@@ -48,7 +48,7 @@ def test_the_default_finds_new_peoples_borders_and_the_published_loss_finds_the_
 def test_own_parcels_beat_the_atlas_where_it_mixes_the_regions_that_carry_the_score():
     random = np.random.default_rng(0)
     truth, series = random.uniform(-1, 1, 90), random.normal(size=(90, 300, 16))
-    series[:, :, 1] += 0.3 * truth[:, None] * series[:, :, 0]
+    series[:, :, 1] += 0.15 * truth[:, None] * series[:, :, 0]
     cohort = ArrayCohort(surfaces=on_spheres(series, vertices=300, turn=0.25)[0])
 
     def accuracy(**settings):
