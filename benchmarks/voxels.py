@@ -24,7 +24,7 @@ COARSE = ("--voxel-size", VOXEL_MM, "--no-parcellation", "--denoise-strategy", "
 def simulated(options):
     data, out = options.work / "waves", options.work / "waves-out"
     write_wave_cohort(data, 96)
-    flags = [*COARSE, "--cv-folds", 2, "--set", *(f"{model}.epochs=10" for model in RIVALS)]
+    flags = [*COARSE, "--cv-folds", 2]
     for target, models in (
         ("direction", ["cnn4d", *RIVALS, "roi-net"]),
         ("texture", RIVALS[:3]),
@@ -52,19 +52,8 @@ def stand_in(options):
         write_volume(data / path.name.replace("rois_cc200.1D", "func_preproc.nii.gz"), regions[keys], GRID.affine, 2.0)
     shutil.copy(options.abide / "participants.tsv", data)
     epochs = ["cnn4d.epochs=4", *(f"{model}.epochs=6" for model in RIVALS)]
-    flags = [
-        "--target",
-        "diagnosis",
-        "--atlas",
-        atlas,
-        *COARSE,
-        "--set",
-        *epochs,
-        "--model",
-        "cnn4d",
-        *RIVALS,
-        "roi-net",
-    ]
+    flags = ["--target", "diagnosis", "--atlas", atlas, *COARSE, "--set", *epochs]
+    flags += ["--model", "cnn4d", *RIVALS, "roi-net"]
     seconds, megabytes = run_program("fcgnn", data, options.work / "painted-out", "group", *flags)
     print(f"STAND-IN, painted from region series: {seconds / 60:.0f} min, {megabytes:.0f} MB")
 

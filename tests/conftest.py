@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from bids_fcgnn.cli.main import main
+from bids_fcgnn.inputs.meshes import triangulated
 from bids_fcgnn.simulation.scans import write_fmriprep_cohort
 from bids_fcgnn.simulation.series import write_series_cohort
 from tests.scans import Derivatives
@@ -82,7 +83,9 @@ def templates(tmp_path_factory, monkeypatch):
 def real_templates(real_data, templates):
     shutil.copytree(real_data / "templateflow", templates, dirs_exist_ok=True, copy_function=os.symlink)
     shutil.copytree(real_data / "atlases/schaefer", templates / "fcgnn", copy_function=os.symlink)
-    return templates
+    yield templates
+    # Or later tests would find meshes that their own empty home lacks.
+    triangulated.cache_clear()
 
 
 @pytest.fixture

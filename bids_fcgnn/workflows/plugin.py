@@ -1,5 +1,6 @@
 """Nipype's MultiProc, made to stop at the first failure and to leave no worker behind."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -34,6 +35,8 @@ class StrictMultiProc(MultiProcPlugin):
 
     def run(self, graph: Any, config: Any, updatehash: bool = False) -> None:
         others = set(multiprocessing.active_children())
+        # Nipype collects garbage at each node, and would walk all of torch's objects every time.
+        gc.freeze()
         try:
             super().run(graph, config, updatehash)
         except BrokenProcessPool as error:
@@ -42,6 +45,7 @@ class StrictMultiProc(MultiProcPlugin):
                 " may use, and run the same command again: finished work is kept."
             ) from error
         finally:
+            gc.unfreeze()
             for worker in set(multiprocessing.active_children()) - others:
                 worker.kill()
             self.pool.shutdown(cancel_futures=True)

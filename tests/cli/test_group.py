@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from bids_fcgnn import model_names
 from tests.support import QUICK, RIDGE, edit_table, files_of, metric, table, write_times
 
 BOTH = ("--target", "diagnosis", "age", *QUICK)
@@ -74,7 +73,7 @@ def test_row_order_and_class_coding_do_not_change_the_result(data, out, analysed
 def test_a_second_run_adds_models_and_targets(out, cohort, analysed, fcgnn):
     flags = ("--model", "msgcn-published", "--no-baselines", "--set", "msgcn-published.epochs=1")
     fcgnn(cohort, out, "group", "--target", "age", "score", *flags)
-    assert set(predictions(out).model) == set(model_names())
+    assert set(predictions(out).model) == {*predictions(analysed).model, "msgcn-published"}
     assert (
         predictions(out).query("model != 'msgcn-published'").to_numpy()[:, :6].tolist()
         == predictions(analysed).to_numpy()[:, :6].tolist()

@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -36,7 +37,8 @@ class Setting:
         flags = ["--target", *TARGETS, "--fold-column", "fold", "--covariates", "score", "--no-baselines"]
         flags += ["--model", *models, "--set", *settings, "--nprocs", "1"]
         flags += ["--voxel-size", "16", "--set", "cnn4d-published.time_depth=12"] if self.has_scans else []
-        with quick_fits():
+        # No prediction rests on the held-out quality of the parcels, which takes a quarter of the time.
+        with quick_fits(), patch("bids_fcgnn.estimators.dmhgcn.FEWEST_FRAMES", 10**6):
             assert main([str(self.root / "data"), str(self.root / "out"), "group", *flags]) == 0
         rows = {target: table(self.root / "out/group" / target / "predictions.tsv") for target in TARGETS}
         assert set(rows["age"].model) == set(models)
