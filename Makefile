@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 .PHONY: demo test lint install-dev
 
 demo: .venv/installed
-	$(BIN)/fcgnn-data example demo/data
+	$(BIN)/fcgnn-data example demo/data --people 30
 	@cat docs/demo.toml
 	$(BIN)/fcgnn demo/data demo/out participant --config-file docs/demo.toml
 

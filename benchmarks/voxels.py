@@ -51,7 +51,7 @@ def stand_in(options):
         regions[[int(name.lstrip("#")) for name in names]] = series.T
         write_volume(data / path.name.replace("rois_cc200.1D", "func_preproc.nii.gz"), regions[keys], GRID.affine, 2.0)
     shutil.copy(options.abide / "participants.tsv", data)
-    epochs = ["cnn4d.epochs=4", *(f"{model}.epochs=6" for model in RIVALS)]
+    epochs = [f"{model}.epochs=6" for model in RIVALS]
     flags = ["--target", "diagnosis", "--atlas", atlas, *COARSE, "--set", *epochs]
     flags += ["--model", "cnn4d", *RIVALS, "roi-net"]
     seconds, megabytes = run_program("fcgnn", data, options.work / "painted-out", "group", *flags)
