@@ -1,9 +1,9 @@
 """Named arrays with a JSON note, in one safetensors file. Reading one can run no code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
 from bids_fcgnn.errors import DataError
+
+R = TypeVar("R")
 
 # What reading a cut, edited or foreign file can raise.
 DAMAGE = (OSError, SafetensorError, ValueError, KeyError, TypeError, AttributeError)
@@ -45,3 +47,15 @@ class NewerFormatError(DataError):
 def check_format(path: Path, found: int, supported: int) -> None:
     if found > supported:
         raise NewerFormatError(f"{path} has format {found}, and this fcgnn reads up to {supported}. Upgrade fcgnn.")
+
+
+def read_record(path: Path, supported: int, build: Callable[[dict[str, Any]], R]) -> R | None:
+    """Build a record from a file's versioned note. None where the file is absent or damaged."""
+    try:
+        note = read_note(path)
+        check_format(path, note.pop("format_version"), supported)
+        return build(note)
+    except NewerFormatError:
+        raise
+    except DAMAGE:
+        return None

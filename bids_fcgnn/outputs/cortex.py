@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from bids_fcgnn.errors import DataError
 from bids_fcgnn.graphs.hemisphere import Hemisphere
 from bids_fcgnn.graphs.mesh import Sphere
-from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pack, read_arrays, read_note
+from bids_fcgnn.outputs.arrays import DAMAGE, pack, read_arrays, read_note, read_record
 from bids_fcgnn.outputs.files import remove, write_bytes
 from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.records import CortexRecord, FeatureRecord, person_of
@@ -34,17 +34,13 @@ def write_cortex(tree: OutputTree, record: CortexRecord, arrays: Mapping[str, ND
 
 def read_cortex(tree: OutputTree, participant: str) -> CortexRecord | None:
     """None where the file is absent or damaged."""
-    path = tree.cortex(participant)
-    try:
-        note = read_note(path)
-        check_format(path, note.pop("format_version"), FORMAT_VERSION)
+
+    def build(note: dict[str, Any]) -> CortexRecord | None:
         lists: Any = {name: tuple(note[name]) for name in ("regions", "keys", "files")}
         record = CortexRecord(**note | lists | {"colours": tuple(map(tuple, note["colours"]))})
         return record if is_own(record, participant) else None
-    except NewerFormatError:
-        raise
-    except DAMAGE:
-        return None
+
+    return read_record(tree.cortex(participant), FORMAT_VERSION, build)
 
 
 def remove_cortex(tree: OutputTree, participant: str) -> None:

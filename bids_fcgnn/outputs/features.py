@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bids_fcgnn.errors import DataError
-from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pack, read_arrays, read_note
+from bids_fcgnn.outputs.arrays import DAMAGE, pack, read_arrays, read_record
 from bids_fcgnn.outputs.cortex import StoredSurfaces, is_own
 from bids_fcgnn.outputs.files import remove, write_bytes
 from bids_fcgnn.outputs.names import OutputTree
@@ -38,9 +38,7 @@ def read_records(tree: OutputTree, participant: str) -> dict[str, FeatureRecord 
 
 
 def _read_record(path: Path) -> FeatureRecord | None:
-    try:
-        note = read_note(path)
-        check_format(path, note.pop("format_version"), FORMAT_VERSION)
+    def build(note: dict[str, Any]) -> FeatureRecord | None:
         signal: Any = {
             name: tuple(value) if isinstance(value, list) else value for name, value in note["signal"].items()
         }
@@ -53,10 +51,8 @@ def _read_record(path: Path) -> FeatureRecord | None:
         }
         record = FeatureRecord(**note | nested)
         return record if is_own(record, path.name.partition("_atlas-")[0]) else None
-    except NewerFormatError:
-        raise
-    except DAMAGE:
-        return None
+
+    return read_record(path, FORMAT_VERSION, build)
 
 
 @dataclass(frozen=True)

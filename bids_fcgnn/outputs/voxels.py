@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from safetensors import safe_open
 
 from bids_fcgnn.errors import DataError
-from bids_fcgnn.outputs.arrays import DAMAGE, NewerFormatError, check_format, pack, read_note
+from bids_fcgnn.outputs.arrays import DAMAGE, pack, read_record
 from bids_fcgnn.outputs.files import write_bytes
 from bids_fcgnn.outputs.names import OutputTree
 from bids_fcgnn.records import Origin, VoxelRecord, VoxelSignals
@@ -26,17 +26,13 @@ def write_voxels(tree: OutputTree, record: VoxelRecord, voxels: VoxelSignals | N
 
 def read_voxel_record(tree: OutputTree, participant: str) -> VoxelRecord | None:
     """None where the file is absent or damaged."""
-    path = tree.voxels(participant)
-    try:
-        note = read_note(path)
-        check_format(path, note.pop("format_version"), FORMAT_VERSION)
+
+    def build(note: dict[str, Any]) -> VoxelRecord | None:
         nested: dict[str, Any] = {"settings": Voxels(**note["settings"]), "origin": Origin(**note["origin"])}
         nested["fingerprints"] = tuple(note["fingerprints"])
         return record if (record := VoxelRecord(**note | nested)).participant == participant else None
-    except NewerFormatError:
-        raise
-    except DAMAGE:
-        return None
+
+    return read_record(tree.voxels(participant), FORMAT_VERSION, build)
 
 
 @dataclass(frozen=True)
