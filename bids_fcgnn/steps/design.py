@@ -111,9 +111,8 @@ def design_analysis(
             exclusions[name] = f"no value of {settings.fold_column}"
     skipped = {}
     if settings.cv_scheme in BY_SITE:
-        exclusions |= (
-            skipped := _off_site(settings, observations, background, sorted(scans.keys() - exclusions.keys()))
-        )
+        skipped = _off_site(settings, observations, background, sorted(scans.keys() - exclusions.keys()))
+        exclusions |= skipped
     participants = tuple(sorted(scans.keys() - exclusions.keys()))
     values = [observations.values[name] for name in participants]
     count = settings.cv_folds if given_folds is None else len({given_folds[name] for name in participants})

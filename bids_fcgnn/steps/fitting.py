@@ -22,9 +22,8 @@ from bids_fcgnn.steps.people import People
 
 Fits = dict[str, dict[tuple[int, str], StoredFit]]
 
-# Python with torch loaded, and the copies of a person's connectomes that a fit holds.
+# Python with torch loaded.
 BASE_GB = 0.7
-COPIES = 2.0
 
 
 def predicted_values(estimator: Estimator, cohort: Cohort) -> NDArray[np.float64]:

@@ -41,11 +41,12 @@ def draw_folds(
 
     folds = np.empty((settings.cv_repeats, len(sites)), dtype=object)
     for repeat, own in enumerate(folds):
-        for site in names if scheme == "within-site" else ():
-            # A site's folds do not depend on which other sites there are.
-            random = np.random.default_rng([settings.random_seed, repeat])
-            own[sites == site] = [f"{site}:{fold}" for fold in dealt(sites == site, random)]
-        if scheme != "within-site":
+        if scheme == "within-site":
+            for site in names:
+                # A site's folds do not depend on which other sites there are.
+                random = np.random.default_rng([settings.random_seed, repeat])
+                own[sites == site] = [f"{site}:{fold}" for fold in dealt(sites == site, random)]
+        else:
             numbers = dealt(np.ones(len(sites), bool), np.random.default_rng([settings.random_seed, repeat]))
             own[:] = np.where(numbers <= share.numerator, "1", UNTESTED) if scheme == "holdout" else numbers
     words = f"holdout of {float(share):.0%}" if scheme == "holdout" else f"{count}-fold cross-validation"

@@ -17,11 +17,13 @@ from bids_fcgnn.records import Score, key_of
 from bids_fcgnn.settings import shown
 from bids_fcgnn.steps.background import Background, Covariate, read_covariate
 from bids_fcgnn.steps.figures import prediction_of
-from bids_fcgnn.steps.fitting import BASE_GB, COPIES, predicted_values
+from bids_fcgnn.steps.fitting import BASE_GB, predicted_values
 from bids_fcgnn.steps.people import People
 from bids_fcgnn.steps.restoring import restore, unfitted
 
 BATCH_ENTRIES = 1 << 24
+#: Of the connectomes, in memory at once.
+COPIES = 2.0
 
 
 @dataclass(frozen=True)
